@@ -1,0 +1,177 @@
+-- +goose Up
+
+-- Every process checks the schema version at start-up, whatever its role.
+GRANT SELECT ON onceward.schema_version TO PUBLIC;
+
+-- A version 7 UUID: a random one whose first 48 bits are the time in milliseconds.
+CREATE FUNCTION onceward.uuid_v7() RETURNS uuid LANGUAGE sql VOLATILE
+RETURN (
+    lpad(to_hex(floor(date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0')
+    || '7' || substr(gen_random_uuid()::text, 16)
+)::uuid;
+GRANT EXECUTE ON FUNCTION onceward.uuid_v7 TO PUBLIC;
+
+-- Messages, immutable and kept after publishing. The only table that a producer touches.
+CREATE TABLE onceward.outbox (
+    id              uuid PRIMARY KEY DEFAULT onceward.uuid_v7(),
+    topic           text COLLATE "C" NOT NULL,
+    key             text,
+    key_bytes       bytea,
+    -- json, because jsonb rewrites the text and bytea eats backslashes in a string.
+    payload         json,
+    payload_bytes   bytea,
+    headers         jsonb,
+    idempotency_key text COLLATE "C",
+    deliver_at      timestamptz,
+    created_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
+    -- Not a partial index, which ON CONFLICT (topic, idempotency_key) would not find.
+    CONSTRAINT outbox_idempotency_key UNIQUE (topic, idempotency_key)
+);
+
+-- With a cache, sessions would draw stamps out of order.
+CREATE SEQUENCE onceward.stamp CACHE 1;
+
+-- A message is unpublished for as long as it has a row here or in onceward.scheduled.
+-- Truncation is off because it takes a lock that would stall committing producers.
+CREATE TABLE onceward.pending (
+    stamp bigint PRIMARY KEY DEFAULT nextval('onceward.stamp'),
+    id    uuid NOT NULL,
+    size  integer NOT NULL -- lets the relay bound a batch in bytes before it reads any
+) WITH (vacuum_truncate = off, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 50000);
+
+-- Messages that are not yet due. The relay moves them to onceward.pending.
+CREATE TABLE onceward.scheduled (
+    deliver_at timestamptz NOT NULL,
+    stamp      bigint NOT NULL DEFAULT nextval('onceward.stamp'),
+    id         uuid NOT NULL,
+    size       integer NOT NULL,
+    PRIMARY KEY (deliver_at, stamp)
+) WITH (vacuum_truncate = off);
+
+-- When messages were published: one row for each batch that the broker acknowledged.
+CREATE TABLE onceward.receipt (
+    published_at timestamptz NOT NULL DEFAULT now(),
+    ids          uuid[] NOT NULL
+);
+ALTER TABLE onceward.receipt ALTER ids SET STORAGE EXTERNAL; -- ids barely compress
+CREATE INDEX receipt_published_at ON onceward.receipt (published_at);
+
+-- Setting this sequence is a logged write that takes no row lock and leaves no dead row.
+-- The relay commits one to learn that everything it has read is durable.
+CREATE SEQUENCE onceward.flush;
+
+-- The bytes that count towards a message's size limit.
+CREATE FUNCTION onceward.message_size(key text, key_bytes bytea, payload json, payload_bytes bytea, headers jsonb)
+RETURNS integer LANGUAGE sql STABLE
+RETURN coalesce(octet_length(convert_to(key, 'UTF8')), octet_length(key_bytes), 0)
+     + coalesce(octet_length(convert_to(payload::text, 'UTF8')), octet_length(payload_bytes), 0)
+     + coalesce(octet_length(convert_to(headers::text, 'UTF8')), 0);
+GRANT EXECUTE ON FUNCTION onceward.message_size TO PUBLIC;
+
+-- A trigger, because a CHECK constraint cannot say what is wrong and would copy
+-- the payload into the error and the server's log.
+-- +goose StatementBegin
+CREATE FUNCTION onceward.check_message() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    size    integer := onceward.message_size(NEW.key, NEW.key_bytes, NEW.payload, NEW.payload_bytes, NEW.headers);
+    problem text;
+BEGIN
+    problem := CASE
+        WHEN NEW.topic IS NULL THEN
+            'topic is required'
+        WHEN NEW.topic !~ '^[a-zA-Z0-9._-]+$' OR octet_length(NEW.topic) > 249 OR NEW.topic IN ('.', '..') THEN
+            format('topic %s is not valid: use 1 to 249 of a-z, A-Z, 0-9, ".", "_" and "-", and not "." or ".." alone',
+                to_json(left(NEW.topic, 260)))
+        WHEN NEW.key IS NOT NULL AND NEW.key_bytes IS NOT NULL THEN
+            'set key or key_bytes, not both'
+        WHEN NEW.payload IS NOT NULL AND NEW.payload_bytes IS NOT NULL THEN
+            'set payload or payload_bytes, not both'
+        WHEN size > 1000000 THEN
+            format('key, payload and headers take %s bytes, over the limit of 1000000', size)
+        WHEN NEW.idempotency_key = '' THEN
+            'idempotency_key is empty: use NULL for none'
+        WHEN octet_length(NEW.idempotency_key) > 1024 THEN
+            format('idempotency_key takes %s bytes, over the limit of 1024', octet_length(NEW.idempotency_key))
+        WHEN NEW.deliver_at = 'infinity' THEN
+            'deliver_at is infinity, so the message would never be sent'
+        WHEN jsonb_typeof(NEW.headers) NOT IN ('object', 'null') THEN
+            format('headers must be a JSON object, not a JSON %s', jsonb_typeof(NEW.headers))
+        WHEN NEW.headers ?| ARRAY['id', 'created_at'] THEN
+            'the header names "id" and "created_at" are reserved'
+        WHEN NEW.headers <> 'null' AND NEW.headers @? 'strict $.* ? (@.type() == "object" || @.type() == "array")' THEN
+            'headers must be flat: a value cannot be an object or an array'
+    END;
+    IF problem IS NOT NULL THEN
+        RAISE check_violation USING MESSAGE = 'onceward.outbox: ' || problem, SCHEMA = 'onceward', TABLE = 'outbox';
+    END IF;
+
+    NEW.id := coalesce(NEW.id, onceward.uuid_v7());
+    NEW.created_at := clock_timestamp();
+    RETURN NEW;
+END $$;
+-- +goose StatementEnd
+
+CREATE TRIGGER check_message BEFORE INSERT ON onceward.outbox
+    FOR EACH ROW EXECUTE FUNCTION onceward.check_message();
+
+-- Runs as the transaction commits, after it has taken its row locks. Transactions that
+-- lock a common row therefore draw their stamps in commit order, wherever in the
+-- transaction the INSERT stood. It runs as the owner so that producers need no other grant.
+-- +goose StatementBegin
+CREATE FUNCTION onceward.stamp_message() RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    bytes integer := onceward.message_size(NEW.key, NEW.key_bytes, NEW.payload, NEW.payload_bytes, NEW.headers);
+BEGIN
+    IF NEW.deliver_at > clock_timestamp() THEN
+        INSERT INTO onceward.scheduled (deliver_at, id, size) VALUES (NEW.deliver_at, NEW.id, bytes);
+    ELSE
+        INSERT INTO onceward.pending (id, size) VALUES (NEW.id, bytes);
+    END IF;
+    RETURN NULL;
+END $$;
+-- +goose StatementEnd
+REVOKE EXECUTE ON FUNCTION onceward.stamp_message FROM PUBLIC;
+
+CREATE CONSTRAINT TRIGGER stamp_message AFTER INSERT ON onceward.outbox
+    DEFERRABLE INITIALLY DEFERRED
+    FOR EACH ROW EXECUTE FUNCTION onceward.stamp_message();
+
+-- +goose StatementBegin
+CREATE FUNCTION onceward.protect_unpublished() RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    unpublished boolean;
+BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        unpublished := EXISTS (SELECT FROM onceward.pending) OR EXISTS (SELECT FROM onceward.scheduled);
+    ELSE
+        -- A row that this transaction inserted has no stamp yet, but is younger than now().
+        unpublished := EXISTS (SELECT FROM touched WHERE created_at >= now())
+            OR EXISTS (SELECT FROM touched JOIN onceward.pending USING (id))
+            OR EXISTS (SELECT FROM touched JOIN onceward.scheduled USING (deliver_at, id));
+    END IF;
+    IF unpublished THEN
+        RAISE restrict_violation USING SCHEMA = 'onceward', TABLE = 'outbox',
+            MESSAGE = format('onceward.outbox: %s is refused because it reaches a message that is not yet published', TG_OP);
+    END IF;
+    RETURN NULL;
+END $$;
+-- +goose StatementEnd
+REVOKE EXECUTE ON FUNCTION onceward.protect_unpublished FROM PUBLIC;
+
+CREATE TRIGGER protect_from_update AFTER UPDATE ON onceward.outbox REFERENCING OLD TABLE AS touched
+    FOR EACH STATEMENT EXECUTE FUNCTION onceward.protect_unpublished();
+CREATE TRIGGER protect_from_delete AFTER DELETE ON onceward.outbox REFERENCING OLD TABLE AS touched
+    FOR EACH STATEMENT EXECUTE FUNCTION onceward.protect_unpublished();
+CREATE TRIGGER protect_from_truncate AFTER TRUNCATE ON onceward.outbox
+    FOR EACH STATEMENT EXECUTE FUNCTION onceward.protect_unpublished();
+
+-- Bulk loaders set session_replication_role = replica, which turns ordinary triggers off.
+-- A message inserted that way would have no stamp and so count as published.
+ALTER TABLE onceward.outbox
+    ENABLE ALWAYS TRIGGER check_message,
+    ENABLE ALWAYS TRIGGER stamp_message,
+    ENABLE ALWAYS TRIGGER protect_from_update,
+    ENABLE ALWAYS TRIGGER protect_from_delete,
+    ENABLE ALWAYS TRIGGER protect_from_truncate;
