@@ -1,0 +1,42 @@
+// Package broker defines what the relay and the consumer need of a message
+// broker. Each broker's adapter is a package below this one. Retries and
+// deduplication are not an adapter's job.
+package broker
+
+// The headers that the relay adds to every message.
+const (
+	HeaderID        = "id"
+	HeaderCreatedAt = "created_at" // RFC 3339, in UTC
+)
+
+// Message is a message as it travels. Throughout, a nil slice means absent,
+// which is not the same as empty.
+type Message struct {
+	// ID is the broker's own id field, which not every broker has.
+	ID    string
+	Topic string
+	// Key orders messages within a topic. Messages without one have no order.
+	Key []byte
+	// Payload is nil for a tombstone.
+	Payload []byte
+	Headers Headers
+}
+
+// Header is one header of a message.
+type Header struct {
+	Name  string
+	Value []byte
+}
+
+// Headers are a message's headers in order. A name may be repeated.
+type Headers []Header
+
+// Get returns the value of the last header with that name, or nil.
+func (h Headers) Get(name string) []byte {
+	for i := len(h) - 1; i >= 0; i-- {
+		if h[i].Name == name {
+			return h[i].Value
+		}
+	}
+	return nil
+}

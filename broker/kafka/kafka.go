@@ -1,0 +1,75 @@
+// Package kafka connects the relay and the consumer to Apache Kafka.
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/onceward/onceward/broker"
+)
+
+// Broker is a Kafka cluster. It is safe for concurrent use.
+type Broker struct {
+	seeds []string
+	log   *slog.Logger
+	// clientLog is shared by all clients, so that they share its rate limit.
+	clientLog *clientLogger
+
+	mu       sync.Mutex // held while publishing
+	producer *producer  // nil until needed, and after a fault
+}
+
+var (
+	_ broker.Publisher  = (*Broker)(nil)
+	_ broker.Subscriber = (*Broker)(nil)
+)
+
+// Open returns the cluster at url, which is kafka://host:port,host:port or the
+// bare list. It does not connect. A nil log means [slog.Default].
+func Open(url string, log *slog.Logger) (*Broker, error) {
+	seeds, err := parseURL(url)
+	if err != nil {
+		return nil, fmt.Errorf("malformed Kafka URL: %w; the form is kafka://host:port,host:port", err)
+	}
+	log = cmp.Or(log, slog.Default())
+	return &Broker{seeds: seeds, log: log, clientLog: &clientLogger{log: log}}, nil
+}
+
+// Ping returns an error unless one of the cluster's brokers answers.
+func (b *Broker) Ping(ctx context.Context) error {
+	client, err := b.newClient(kgo.WithContext(ctx), kgo.WithLogger(nil))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if err := client.Ping(ctx); err != nil {
+		return fmt.Errorf("cannot reach Kafka at %s: %w", strings.Join(b.seeds, ","), cmp.Or(ctx.Err(), err))
+	}
+	return nil
+}
+
+// Close releases the connections that Publish opened. Streams are closed on their own.
+func (b *Broker) Close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.dropProducer()
+}
+
+func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(b.seeds...),
+		kgo.ClientID("onceward"),
+		kgo.WithLogger(b.clientLog),
+		kgo.DisableClientMetrics(),
+		// Notice new topics, partitions and leaders sooner than after 5 s to 5 min.
+		kgo.MetadataMinAge(time.Second),
+		kgo.MetadataMaxAge(30 * time.Second),
+	}, opts...)...)
+}
