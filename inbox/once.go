@@ -1,0 +1,28 @@
+// Package inbox is the receiving side of Onceward. It records a message's id in
+// the transaction that applies its effect, so that the effect happens once
+// however often the message is delivered.
+//
+// A [Consumer] does the whole job, and keeps each key in order. [Once] adds the
+// record to a consumer that already exists.
+package inbox
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/onceward/onceward/db"
+)
+
+// Once claims a message for a group within tx, and reports whether this is the
+// first time. If so, apply the effect in tx. Either way, acknowledge the broker
+// only after tx has committed. While another transaction holds the same claim,
+// Once waits to see whether that one commits.
+//
+// Pass a pgx.Tx as it is, and a transaction of database/sql as db.SQL(tx).
+func Once(ctx context.Context, tx db.Tx, group, topic, id string) (first bool, err error) {
+	err = tx.QueryRow(ctx, "SELECT onceward.claim($1::text, $2::text, $3::text)", group, topic, storableID(id)).Scan(&first)
+	if err != nil {
+		return false, fmt.Errorf("claim a message: %w", err)
+	}
+	return first, nil
+}

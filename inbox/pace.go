@@ -1,0 +1,87 @@
+package inbox
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	// slowBatch is the most time that a batch should spend in its handler. It
+	// holds its locks that long, and a stop has to wait for it.
+	slowBatch = 250 * time.Millisecond
+
+	// minPatience is well below PostgreSQL's default deadlock_timeout of 1 s.
+	minPatience = 200 * time.Millisecond
+
+	minHold = 250 * time.Millisecond
+	maxHold = 30 * time.Second
+)
+
+// pace sets the batch size for all workers of a consumer. It starts at one and
+// doubles while batches are full and quick. Batches hold many row locks and can
+// deadlock where single messages would not, so contention cuts the size at once
+// and makes each later doubling wait.
+type pace struct {
+	mu         sync.Mutex
+	size, most int
+	perMessage time.Duration // in the last batch, the claim included
+
+	hold    time.Duration // between doublings; zero while there is no contention
+	growAt  time.Time
+	probing bool // the size has grown since the last contention
+}
+
+func newPace(most int) *pace { return &pace{size: 1, most: most} }
+
+func (p *pace) batchSize() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.size
+}
+
+// patience returns how long one statement of a batch of n may take before the
+// batch counts as stuck on a lock. A single message has no limit: zero.
+func (p *pace) patience(n int) time.Duration {
+	if n == 1 {
+		return 0
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return minPatience + 4*time.Duration(n)*p.perMessage
+}
+
+func (p *pace) committed(now time.Time, n int, took timing) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.perMessage = (took.claim + took.handler) / time.Duration(n)
+	switch {
+	case took.handler > slowBatch:
+		p.size = min(p.size, max(1, int(time.Duration(n)*slowBatch/took.handler)))
+	case n < p.size || took.handler > slowBatch/2 || now.Before(p.growAt):
+	case p.size == p.most:
+		p.hold = 0
+	default:
+		if p.probing && p.hold > minHold {
+			p.hold /= 2
+		}
+		p.size, p.probing, p.growAt = min(2*p.size, p.most), true, now.Add(p.hold)
+	}
+}
+
+func (p *pace) contended(now time.Time, n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.probing {
+		p.hold = min(4*p.hold, maxHold)
+	}
+	p.hold = max(p.hold, minHold)
+	p.size, p.probing, p.growAt = min(p.size, max(1, n/4)), false, now.Add(p.hold)
+}
+
+// restart goes back to single messages after an outage, in case the batch was
+// its cause, as when it runs the server out of locks.
+func (p *pace) restart() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.size = 1
+}

@@ -1,0 +1,60 @@
+package inbox
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	// Shorter values give little away, and would match all over an error's own words.
+	minRedacted  = 4
+	maxErrorText = 4000
+)
+
+// redact returns the text of err for the log, without the batch's payloads or
+// the values in them. Errors quote their input freely, as in
+// `invalid input syntax for type integer: "..."`.
+func redact(err error, batch []*item) string {
+	var secrets []string
+	for _, it := range batch {
+		secrets = append(secrets, string(it.Payload))
+		decoder := json.NewDecoder(bytes.NewReader(it.Payload))
+		decoder.UseNumber()
+		var document any
+		if decoder.Decode(&document) == nil {
+			secrets = appendValues(secrets, document)
+		}
+	}
+	secrets = slices.DeleteFunc(secrets, func(s string) bool { return len(s) < minRedacted })
+	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+
+	var pairs []string
+	for _, secret := range secrets {
+		quoted := strconv.Quote(secret)
+		pairs = append(pairs, secret, "[payload]", quoted[1:len(quoted)-1], "[payload]")
+	}
+	text := strings.NewReplacer(pairs...).Replace(err.Error())
+	return strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "\uFFFD")
+}
+
+func appendValues(values []string, document any) []string {
+	switch node := document.(type) {
+	case string:
+		return append(values, node)
+	case json.Number:
+		return append(values, node.String())
+	case []any:
+		for _, child := range node {
+			values = appendValues(values, child)
+		}
+	case map[string]any:
+		for _, child := range node {
+			values = appendValues(values, child)
+		}
+	}
+	return values
+}

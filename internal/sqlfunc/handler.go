@@ -1,0 +1,106 @@
+// Package sqlfunc turns a SQL function of onceward.message into a handler.
+package sqlfunc
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/inbox"
+	"github.com/onceward/onceward/internal/pgerr"
+)
+
+// Payload says which field of onceward.message carries the payload.
+type Payload string
+
+// The values of --payload.
+const (
+	JSON  Payload = "json"
+	Bytes Payload = "bytes"
+)
+
+// callFunction calls the function on each message in order, in one round trip.
+const callFunction = `
+SELECT %s(ROW(id, topic, key, key_bytes, payload::jsonb, payload_bytes, headers::jsonb, created_at, attempt)::onceward.message)
+FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::bytea[], $7::text[], $8::timestamptz[], $9::integer[])
+    WITH ORDINALITY m (id, topic, key, key_bytes, payload, payload_bytes, headers, created_at, attempt, place)
+ORDER BY place`
+
+const useBytes = "use --payload bytes to get it as payload_bytes"
+
+// Handler checks that the named function is fit to handle messages, and returns a handler that calls it.
+func Handler(ctx context.Context, pool *pgxpool.Pool, name string, payload Payload) (inbox.BatchHandler, error) {
+	function, err := resolve(ctx, pool, name)
+	if err != nil {
+		return nil, err
+	}
+	call := fmt.Sprintf(callFunction, function)
+
+	return func(ctx context.Context, tx pgx.Tx, msgs []inbox.Message) error {
+		n := len(msgs)
+		var (
+			ids, topics, headers  = make([]string, n), make([]string, n), make([]string, n)
+			keys, documents       = make([]pgtype.Text, n), make([]pgtype.Text, n)
+			keyBytes, payloadData = make([][]byte, n), make([][]byte, n)
+			createdAt, attempts   = make([]time.Time, n), make([]int, n)
+		)
+		for i, m := range msgs {
+			ids[i], topics[i], createdAt[i], attempts[i] = m.ID, m.Topic, m.CreatedAt, m.Attempt
+			keys[i], keyBytes[i], headers[i] = text(m.Key), m.Key, headersJSON(m.Headers)
+			if payload == Bytes || m.Payload == nil {
+				payloadData[i] = m.Payload
+				continue
+			}
+			document := TrimBOM(m.Payload)
+			if documents[i] = text(document); !documents[i].Valid || !json.Valid(document) {
+				return fmt.Errorf("the payload is not JSON: %s", useBytes)
+			}
+		}
+		_, err := tx.Exec(ctx, call, ids, topics, keys, keyBytes, documents, payloadData, headers, createdAt, attempts)
+		if pgerr.Code(err) == "22P05" {
+			return fmt.Errorf(`%s: %w; if the payload holds \u0000, which jsonb cannot, %s`, function, err, useBytes)
+		} else if err != nil {
+			return fmt.Errorf("%s: %w", function, err)
+		}
+		return nil
+	}, nil
+}
+
+// TrimBOM removes the byte-order mark that some producers put before JSON.
+func TrimBOM(payload []byte) []byte { return bytes.TrimPrefix(payload, []byte("\uFEFF")) }
+
+// text is b as a SQL text value, or NULL if it is absent or binary.
+func text(b []byte) pgtype.Text {
+	if b == nil || !utf8.Valid(b) || bytes.IndexByte(b, 0) >= 0 {
+		return pgtype.Text{}
+	}
+	return pgtype.Text{String: string(b), Valid: true}
+}
+
+// headersJSON returns a flat object, in which the last of repeated headers
+// wins. What jsonb cannot hold becomes U+FFFD: NUL here, invalid UTF-8 in Marshal.
+func headersJSON(headers broker.Headers) string {
+	if len(headers) == 0 {
+		return "{}"
+	}
+	storable := func(s string) string { return strings.ReplaceAll(s, "\x00", "\uFFFD") }
+	object := make(map[string]*string, len(headers))
+	for _, h := range headers {
+		var value *string
+		if h.Value != nil {
+			value = new(storable(string(h.Value)))
+		}
+		object[storable(h.Name)] = value
+	}
+	encoded, _ := json.Marshal(object) // a map of strings always can be
+	return string(encoded)
+}
