@@ -1,0 +1,99 @@
+// Package cli holds the commands of the relay and consumer programs.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"regexp"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+	"golang.org/x/term"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// environment is what a command runs with.
+type environment struct {
+	program string
+	stdout  io.Writer
+	log     *slog.Logger
+}
+
+// usageError is a fault in the command line that only the command can see.
+type usageError struct{ error }
+
+type logFlags struct {
+	LogLevel slog.Level `help:"Least level to log: debug, info, warn or error." default:"info"`
+}
+
+// Relay runs the relay program and returns its exit code.
+func Relay(args []string) int {
+	var commands struct {
+		logFlags
+		Migrate migrateCommand `cmd:"" help:"Install or upgrade the schema onceward."`
+		Run     relayRun       `cmd:"" help:"Publish committed messages until stopped."`
+	}
+	return execute("relay", "Publishes the messages in a PostgreSQL outbox to a broker.", &commands, &commands.logFlags, args)
+}
+
+// Consumer runs the consumer program and returns its exit code.
+func Consumer(args []string) int {
+	var commands struct {
+		logFlags
+		Migrate migrateCommand `cmd:"" help:"Install or upgrade the schema onceward."`
+		Run     consumerRun    `cmd:"" help:"Call a SQL function once for each message, until stopped."`
+	}
+	return execute("consumer", "Applies each message from a broker to PostgreSQL once, in key order.", &commands, &commands.logFlags, args)
+}
+
+func execute[Commands any](program, description string, commands *Commands, flags *logFlags, args []string) int {
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	parser := kong.Must(commands, kong.Name(program), kong.Description(description), kong.DefaultEnvars("ONCEWARD"))
+	command, err := parser.Parse(args)
+	if err != nil {
+		return failUsage(program, err)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
+
+	log := newLogger(os.Stderr, flags.LogLevel)
+	command.BindTo(ctx, (*context.Context)(nil))
+	err = command.Run(&environment{program: program, stdout: os.Stdout, log: log})
+	if usage, ok := errors.AsType[usageError](err); ok {
+		return failUsage(program, usage)
+	} else if err != nil {
+		log.Error(program+" "+command.Command()+" failed", "error", err)
+		return exitFailure
+	}
+	return 0
+}
+
+// The parser quotes arguments that it does not expect, and one may be a misplaced URL.
+var secrets = regexp.MustCompile(`(://[^:/]*:).*(@)|(?i)(password\s*=\s*).*`)
+
+func failUsage(program string, err error) int {
+	fmt.Fprintf(os.Stderr, "%s: %s\nSee \"%[1]s --help\".\n", program, secrets.ReplaceAllString(err.Error(), "${1}${3}xxxxx${2}"))
+	return exitUsage
+}
+
+// newLogger writes text to a terminal and JSON to anything else.
+func newLogger(out *os.File, level slog.Level) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
+	if term.IsTerminal(int(out.Fd())) {
+		return slog.New(slog.NewTextHandler(out, options))
+	}
+	return slog.New(slog.NewJSONHandler(out, options))
+}

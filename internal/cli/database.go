@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+var (
+	urlScheme = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.:-]*)://`)
+	// An "@" after the first "@" or "/" shows a password that was not
+	// percent-encoded. Part of it would be taken for the host or database, and logged.
+	strayAt = regexp.MustCompile(`^[a-z]+://([^/@]*@[^?]*@|[^/@]*/[^?]*@)`)
+	quoted  = regexp.MustCompile(`"[^"]*"`)
+)
+
+// openDatabase returns a pool of at least conns connections, without connecting.
+func openDatabase(ctx context.Context, program, url string, conns int) (*pgxpool.Pool, error) {
+	config, err := parseDatabaseURL(strings.TrimSpace(url))
+	if err != nil {
+		return nil, usageError{fmt.Errorf("--database: malformed URL: %w; the form is postgres://USER@HOST:PORT/DATABASE", err)}
+	}
+	config.MaxConns = max(config.MaxConns, int32(conns))
+
+	conn := config.ConnConfig
+	if conn.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		// Named prepared statements break behind PgBouncer in transaction mode.
+		conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	}
+	if conn.ConnectTimeout == 0 {
+		conn.ConnectTimeout = 5 * time.Second
+	}
+	conn.RuntimeParams["client_encoding"] = "UTF8"
+	if conn.RuntimeParams["application_name"] == "" {
+		conn.RuntimeParams["application_name"] = "onceward " + program
+	}
+	return pgxpool.NewWithConfig(ctx, config)
+}
+
+// parseDatabaseURL returns errors that quote nothing of url: in a malformed
+// one, there is no telling which part is the password.
+func parseDatabaseURL(url string) (*pgxpool.Config, error) {
+	scheme := urlScheme.FindStringSubmatch(url)
+	switch {
+	case url == "":
+		return nil, errors.New("it is empty")
+	case scheme != nil && scheme[1] != "postgres" && scheme[1] != "postgresql":
+		return nil, errors.New("its scheme is not postgres:// or postgresql://")
+	case scheme == nil && !regexp.MustCompile(`^\w+\s*=`).MatchString(url):
+		return nil, errors.New("it starts with neither postgres:// nor keyword=value")
+	case strayAt.MatchString(url):
+		return nil, errors.New(`a "@" or "/" in the user name or password must be written %40 or %2F`)
+	}
+	config, err := pgxpool.ParseConfig(url)
+	if parseErr, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
+		parseErr.ConnString = ""
+		return nil, errors.New(quoted.ReplaceAllString(strings.TrimPrefix(parseErr.Error(), "cannot parse ``: "), `"..."`))
+	}
+	return config, err
+}
+
+// closeDatabase does not wait long: pgx takes 15 s over a connection that has gone silent.
+func closeDatabase(pool *pgxpool.Pool) {
+	closed := make(chan struct{})
+	go func() { pool.Close(); close(closed) }()
+	select {
+	case <-closed:
+	case <-time.After(time.Second):
+	}
+}

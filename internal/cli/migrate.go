@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/onceward/onceward/db"
+)
+
+type migrateCommand struct {
+	Database string `help:"PostgreSQL URL or keyword=value string." placeholder:"URL"`
+	Print    bool   `help:"Print the SQL for your own migration tool instead of running it. Needs no database."`
+	After    int    `help:"With --print, leave out the schema versions up to this one." placeholder:"VERSION"`
+}
+
+func (c *migrateCommand) Run(ctx context.Context, env *environment) error {
+	switch {
+	case c.Print:
+		script, err := db.Script(c.After)
+		if err != nil {
+			return usageError{fmt.Errorf("--after: %w", err)}
+		}
+		_, err = io.WriteString(env.stdout, script)
+		return err
+	case c.After != 0:
+		return usageError{errors.New("--after goes with --print")}
+	case c.Database == "":
+		return usageError{errors.New("give --database=URL, or --print")}
+	}
+
+	pool, err := openDatabase(ctx, env.program, c.Database, 1)
+	if err != nil {
+		return err
+	}
+	defer closeDatabase(pool)
+	if err := pool.Ping(ctx); err != nil {
+		return fmt.Errorf("connect to the database: %w", err)
+	}
+	if err := db.Migrate(ctx, pool); err != nil {
+		return err
+	}
+	env.log.Info("the schema onceward is up to date", "version", db.Version)
+	return nil
+}
