@@ -1,0 +1,27 @@
+# The race detector needs a C compiler, so it is on where Go finds one.
+RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+TESTFLAGS ?= $(RACE) -count=1 -timeout=12m
+PACKAGES ?= ./...
+
+.PHONY: help build demo test lint
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build bin/relay and bin/consumer
+	CGO_ENABLED=0 go build -o bin/ ./cmd/...
+
+demo: build ## Send 10,000 orders through both, killing each on the way
+	CGO_ENABLED=0 go build -o bin/ ./internal/demo
+	@bin/demo -bin bin
+
+test: ## Run the tests on real PostgreSQL and Kafka, and say where those came from
+	@report=$$(mktemp); \
+	echo go test $(TESTFLAGS) $(PACKAGES); \
+	ONCEWARD_TEST_REPORT=$$report go test $(TESTFLAGS) $(PACKAGES); status=$$?; \
+	sort -u $$report; rm $$report; exit $$status
+
+lint: ## Run gofmt, golangci-lint and go vet
+	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "not gofmt'ed: $$unformatted"; exit 1; }
+	golangci-lint run ./...
+	go vet ./...

@@ -1,0 +1,137 @@
+package testenv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/testcontainers/testcontainers-go"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/onceward/onceward/internal/kafkajars"
+	"github.com/onceward/onceward/internal/process"
+)
+
+// Kafka is a cluster of one node.
+type Kafka struct {
+	server
+	// Addr is host:port, and URL is that with kafka:// before it.
+	Addr, URL string
+}
+
+var sharedKafka = sync.OnceValues(func() (*Kafka, error) {
+	k, err := startKafka(nil)
+	if err == nil {
+		share(k)
+	}
+	return k, err
+})
+
+// SharedKafka returns the cluster that a package's tests have in common.
+func SharedKafka(t testing.TB) *Kafka {
+	k, err := sharedKafka()
+	require.NoError(t, err)
+	return k
+}
+
+// OwnKafka starts a cluster for one test, with some broker properties changed.
+func OwnKafka(t testing.TB, properties map[string]string) *Kafka {
+	k, err := startKafka(properties)
+	require.NoError(t, err)
+	t.Cleanup(k.Close)
+	return k
+}
+
+func startKafka(changes map[string]string) (*Kafka, error) {
+	ctx := context.Background()
+	docker, err := useDocker(ctx, kafkaImage())
+	if err != nil {
+		return nil, err
+	}
+	port, err := process.FreePort()
+	if err != nil {
+		return nil, err
+	}
+	k := &Kafka{Addr: fmt.Sprintf("127.0.0.1:%d", port), URL: fmt.Sprintf("kafka://127.0.0.1:%d", port)}
+
+	properties := map[string]string{
+		"process.roles":                            "broker,controller",
+		"node.id":                                  "1",
+		"listeners":                                "PLAINTEXT://:9092,CONTROLLER://:9093",
+		"advertised.listeners":                     "PLAINTEXT://" + k.Addr,
+		"controller.listener.names":                "CONTROLLER",
+		"controller.quorum.voters":                 "1@localhost:9093",
+		"listener.security.protocol.map":           "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+		"offsets.topic.num.partitions":             "1",
+		"offsets.topic.replication.factor":         "1",
+		"transaction.state.log.num.partitions":     "1",
+		"transaction.state.log.replication.factor": "1",
+		"transaction.state.log.min.isr":            "1",
+		"group.initial.rebalance.delay.ms":         "0",
+	}
+	maps.Copy(properties, changes)
+
+	var origin string
+	switch {
+	case docker:
+		env := map[string]string{}
+		for name, value := range properties {
+			env["KAFKA_"+strings.ToUpper(strings.ReplaceAll(name, ".", "_"))] = value
+		}
+		origin = "Apache Kafka from the image " + kafkaImage() + ", through testcontainers"
+		k.server, err = runContainer(ctx, kafkaImage(), "9092/tcp", port, testcontainers.WithEnv(env))
+	case hasJava() && os.Getenv("ONCEWARD_TEST_SERVERS") != "fake":
+		origin = "Apache Kafka " + kafkajars.Version + " from Maven Central, as a local process"
+		k.server, err = newLocalKafka(ctx, k.Addr, properties)
+	case inCI():
+		err = errors.New("CI needs real Kafka: Docker, or Java 17 or later")
+	default:
+		origin = "kfake in place of Kafka, which needs Docker or Java 17 or later"
+		k.server, err = newFakeKafka(ctx, port, changes)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := k.await(ctx); err != nil {
+		k.Close()
+		return nil, err
+	}
+	announce(origin)
+	return k, nil
+}
+
+func (k *Kafka) await(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	client, err := kgo.NewClient(kgo.SeedBrokers(k.Addr), kgo.RequestRetries(0))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for {
+		brokers, err := kadm.NewClient(client).ListBrokers(ctx)
+		if len(brokers) > 0 {
+			return nil
+		}
+		if local, ok := k.server.(*localKafka); ok && local.process.Exited() {
+			return fmt.Errorf("Kafka exited:\n%s", local.process.Output())
+		} else if ctx.Err() != nil {
+			return fmt.Errorf("Kafka did not start: %w", err)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// Restart brings the cluster back after Crash.
+func (k *Kafka) Restart(t testing.TB) {
+	require.NoError(t, k.Start(t.Context()))
+	require.NoError(t, k.await(t.Context()))
+}

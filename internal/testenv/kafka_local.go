@@ -1,0 +1,132 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kfake"
+
+	"github.com/onceward/onceward/internal/kafkajars"
+	"github.com/onceward/onceward/internal/process"
+)
+
+// hasJava reports whether Java is there and is 17 or later, as Kafka needs.
+func hasJava() bool {
+	output, _ := exec.Command("java", "--version").Output()
+	var name string
+	var major int
+	_, _ = fmt.Sscanf(string(output), "%s %d", &name, &major)
+	return major >= 17
+}
+
+// KafkaTool returns a command that runs one of Kafka's Java classes.
+func KafkaTool(ctx context.Context, class string, args ...string) (*exec.Cmd, error) {
+	jars, err := kafkajars.Fetch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return exec.Command("java", append([]string{
+		"-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(jars, "*"), class,
+	}, args...)...), nil
+}
+
+// localKafka is Apache Kafka in a JVM of its own.
+type localKafka struct {
+	dir     string
+	process *process.Process
+}
+
+func newLocalKafka(ctx context.Context, addr string, properties map[string]string) (_ server, err error) {
+	k := &localKafka{}
+	if k.dir, err = os.MkdirTemp("", "onceward-kafka-"); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			k.Close()
+		}
+	}()
+	controller, err := process.FreePort()
+	if err != nil {
+		return nil, err
+	}
+	properties["listeners"] = fmt.Sprintf("PLAINTEXT://%s,CONTROLLER://127.0.0.1:%d", addr, controller)
+	properties["controller.quorum.voters"] = fmt.Sprintf("1@127.0.0.1:%d", controller)
+	properties["log.dirs"] = filepath.Join(k.dir, "data")
+	var text strings.Builder
+	for name, value := range properties {
+		fmt.Fprintf(&text, "%s=%s\n", name, value)
+	}
+	if err := os.WriteFile(k.config(), []byte(text.String()), 0o600); err != nil {
+		return nil, err
+	}
+
+	format, err := KafkaTool(ctx, "kafka.tools.StorageTool", "format", "-t", "b25jZXdhcmQtdGVzdHMhIQ", "-c", k.config())
+	if err != nil {
+		return nil, err
+	}
+	if output, err := format.CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("format Kafka's storage: %w\n%s", err, output)
+	}
+	return k, k.Start(ctx)
+}
+
+func (k *localKafka) config() string { return filepath.Join(k.dir, "server.properties") }
+
+func (k *localKafka) Start(ctx context.Context) error {
+	cmd, err := KafkaTool(ctx, "kafka.Kafka", k.config())
+	if err != nil {
+		return err
+	}
+	cmd.Env = append(os.Environ(), "JAVA_TOOL_OPTIONS=-Djava.io.tmpdir="+k.dir) // for the codecs that it unpacks
+	k.process, err = process.Start(cmd, syscall.SIGKILL)
+	return err
+}
+
+func (k *localKafka) Crash() {
+	if k.process != nil {
+		k.process.Stop(syscall.SIGKILL)
+	}
+}
+
+func (k *localKafka) Close() {
+	k.Crash()
+	_ = os.RemoveAll(k.dir)
+}
+
+// fakeKafka is kfake, in this process.
+type fakeKafka struct {
+	dir     string
+	opts    []kfake.Opt
+	cluster *kfake.Cluster
+}
+
+func newFakeKafka(ctx context.Context, port int, properties map[string]string) (server, error) {
+	dir, err := os.MkdirTemp("", "onceward-kfake-")
+	if err != nil {
+		return nil, err
+	}
+	k := &fakeKafka{dir: dir, opts: []kfake.Opt{kfake.Ports(port), kfake.DataDir(dir), kfake.DefaultNumPartitions(1)}}
+	if properties["auto.create.topics.enable"] != "false" {
+		k.opts = append(k.opts, kfake.AllowAutoTopicCreation())
+	}
+	return k, k.Start(ctx)
+}
+
+func (k *fakeKafka) Start(context.Context) (err error) {
+	k.cluster, err = kfake.NewCluster(k.opts...)
+	return err
+}
+
+func (k *fakeKafka) Crash() { k.cluster.Close() }
+
+func (k *fakeKafka) Close() {
+	k.Crash()
+	_ = os.RemoveAll(k.dir)
+}
