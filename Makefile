@@ -1,6 +1,6 @@
 # The race detector needs a C compiler, so it is on where Go finds one.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
-TESTFLAGS ?= $(RACE) -count=1 -timeout=12m
+TESTFLAGS ?= $(RACE) -count=1 -parallel=4 -timeout=12m
 PACKAGES ?= ./...
 
 .PHONY: help build demo test lint

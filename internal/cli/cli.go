@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -59,17 +60,21 @@ func execute[Commands any](program, description string, commands *Commands, flag
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
+	tidyEnvironment()
 	parser := kong.Must(commands, kong.Name(program), kong.Description(description), kong.DefaultEnvars("ONCEWARD"))
 	command, err := parser.Parse(args)
 	if err != nil {
 		return failUsage(program, err)
 	}
 
+	log := newLogger(os.Stderr, flags.LogLevel)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
-	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
+	defer context.AfterFunc(ctx, func() {
+		stop()
+		log.Info("stopping once the work in hand is done; a second signal ends it at once")
+	})()
 
-	log := newLogger(os.Stderr, flags.LogLevel)
 	command.BindTo(ctx, (*context.Context)(nil))
 	err = command.Run(&environment{program: program, stdout: os.Stdout, log: log})
 	if usage, ok := errors.AsType[usageError](err); ok {
@@ -79,6 +84,23 @@ func execute[Commands any](program, description string, commands *Commands, flag
 		return exitFailure
 	}
 	return 0
+}
+
+// tidyEnvironment trims the variables that stand for flags, and unsets empty
+// ones. A file of them saved on Windows ends each value with a carriage return,
+// and a compose file passes an unset one on as empty.
+func tidyEnvironment() {
+	for _, variable := range os.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		if !strings.HasPrefix(name, "ONCEWARD_") {
+			continue
+		}
+		if value = strings.TrimSpace(value); value == "" {
+			_ = os.Unsetenv(name)
+		} else {
+			_ = os.Setenv(name, value)
+		}
+	}
 }
 
 // The parser quotes arguments that it does not expect, and one may be a misplaced URL.

@@ -18,7 +18,7 @@ var (
 	// An "@" after the first "@" or "/" shows a password that was not
 	// percent-encoded. Part of it would be taken for the host or database, and logged.
 	strayAt = regexp.MustCompile(`^[a-z]+://([^/@]*@[^?]*@|[^/@]*/[^?]*@)`)
-	quoted  = regexp.MustCompile(`"[^"]*"`)
+	quoted  = regexp.MustCompile(`".*"`)
 )
 
 // openDatabase returns a pool of at least conns connections, without connecting.
@@ -61,7 +61,8 @@ func parseDatabaseURL(url string) (*pgxpool.Config, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if parseErr, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
 		parseErr.ConnString = ""
-		return nil, errors.New(quoted.ReplaceAllString(strings.TrimPrefix(parseErr.Error(), "cannot parse ``: "), `"..."`))
+		cause := strings.NewReplacer("cannot parse ``: ", "", `"="`, "=").Replace(parseErr.Error())
+		return nil, errors.New(quoted.ReplaceAllString(cause, `"..."`))
 	}
 	return config, err
 }

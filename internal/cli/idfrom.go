@@ -17,8 +17,6 @@ type idFlag struct {
 func (f *idFlag) UnmarshalText(text []byte) error {
 	source, name, _ := strings.Cut(strings.TrimSpace(string(text)), ":")
 	switch name = strings.TrimSpace(name); {
-	case source == "":
-		f.find = nil
 	case source == "header" && name != "":
 		f.find = func(m broker.Message) (string, error) { return headerID(m, name) }
 	case source == "json" && name != "":

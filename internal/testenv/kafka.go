@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/testcontainers/testcontainers-go"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/onceward/onceward/internal/kafkajars"
@@ -117,8 +118,9 @@ func (k *Kafka) await(ctx context.Context) error {
 	}
 	defer client.Close()
 	for {
-		brokers, err := kadm.NewClient(client).ListBrokers(ctx)
-		if len(brokers) > 0 {
+		// The group coordinator is the last part to be ready.
+		_, err := kadm.NewClient(client).FetchOffsets(ctx, "nobody")
+		if err == nil || errors.Is(err, kerr.GroupIDNotFound) {
 			return nil
 		}
 		if local, ok := k.server.(*localKafka); ok && local.process.Exited() {

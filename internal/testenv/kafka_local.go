@@ -31,7 +31,7 @@ func KafkaTool(ctx context.Context, class string, args ...string) (*exec.Cmd, er
 		return nil, err
 	}
 	return exec.Command("java", append([]string{
-		"-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+		"-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(jars, "*"), class,
 	}, args...)...), nil
 }

@@ -1,0 +1,128 @@
+package inbox
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/internal/testenv"
+)
+
+// items makes a batch from pairs of id and payload.
+func items(pairs ...string) (batch []*item) {
+	for i := 0; i < len(pairs); i += 2 {
+		d := broker.Delivery{Message: broker.Message{ID: pairs[i], Topic: "t", Payload: []byte(pairs[i+1])}}
+		batch = append(batch, new(newItem("p", &d, nil)))
+	}
+	return batch
+}
+
+func TestNoHandlerCanCommitABatch(t *testing.T) {
+	t.Parallel()
+	d := effectsDatabase(t)
+	d.Do("CREATE TABLE deferred (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)")
+	ignoring := func(statements ...string) Handler {
+		return func(ctx context.Context, tx pgx.Tx, m Message) error {
+			for _, sql := range statements {
+				_, _ = tx.Exec(ctx, sql)
+			}
+			_ = record(ctx, tx, m)
+			return nil
+		}
+	}
+	for name, c := range map[string]struct {
+		misdeed Handler
+		cause   string
+	}{
+		"COMMIT":             {ignoring("COMMIT"), "must not commit"},
+		"COMMIT AND CHAIN":   {ignoring("COMMIT AND CHAIN"), "must not commit"},
+		"ROLLBACK":           {ignoring("ROLLBACK"), "must not commit"},
+		"ROLLBACK, BEGIN":    {ignoring("ROLLBACK; BEGIN"), "must not commit"},
+		"PREPARE":            {ignoring("PREPARE TRANSACTION 'x'"), "must not commit"},
+		"swallowed error":    {ignoring("SELECT 1/0"), "ignored a SQL error"},
+		"deferred violation": {ignoring("INSERT INTO deferred VALUES (1), (1)"), "duplicate key"},
+		"tx.Commit":          {func(ctx context.Context, tx pgx.Tx, _ Message) error { _ = tx.Commit(ctx); return nil }, "must not commit"},
+		"tx.Rollback":        {func(ctx context.Context, tx pgx.Tx, _ Message) error { _ = tx.Rollback(ctx); return nil }, "must not commit"},
+		"error":              {func(context.Context, pgx.Tx, Message) error { return errors.New("no stock") }, "no stock"},
+		"panic":              {func(context.Context, pgx.Tx, Message) error { panic("oh no") }, "panic: oh no"},
+		"bare connection": {func(ctx context.Context, tx pgx.Tx, _ Message) error {
+			_, err := tx.Conn().Exec(ctx, "END")
+			return err
+		}, "must not commit"},
+		"open rows": {func(ctx context.Context, tx pgx.Tx, _ Message) error {
+			_, err := tx.Query(ctx, "SELECT 1")
+			return err
+		}, "close its rows"},
+	} {
+		a := applier{pool: d.Pool, group: "g", handler: func(ctx context.Context, tx pgx.Tx, m Message) error {
+			if m.ID == "2" {
+				return c.misdeed(ctx, tx, m)
+			}
+			return record(ctx, tx, m)
+		}}
+		_, err := a.apply(t.Context(), items("1", "", "2", "", "3", ""), 0)
+		require.ErrorContains(t, err, c.cause, name)
+		require.ErrorAs(t, err, new(*failure), name)
+		require.Zero(t, d.Count("onceward.inbox"), name)
+		require.Zero(t, d.Count("effect"), name)
+	}
+}
+
+func TestAHandlerMayUseSavepoints(t *testing.T) {
+	t.Parallel()
+	d := effectsDatabase(t)
+	a := applier{pool: d.Pool, group: "g", handler: func(ctx context.Context, tx pgx.Tx, m Message) error {
+		require.Error(t, pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { _, err := tx.Exec(ctx, "SELECT 1/0"); return err }))
+		return pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return record(ctx, tx, m) })
+	}}
+	_, err := a.apply(t.Context(), items("1", "a", "2", "b"), 0)
+	require.NoError(t, err)
+	require.Equal(t, []string{"a", "b"}, effects(d))
+}
+
+func TestDuplicatesAreDroppedAndCounted(t *testing.T) {
+	t.Parallel()
+	d := effectsDatabase(t)
+	d.Do("SELECT onceward.claim('g', 't', 'claimed')")
+	a := applier{pool: d.Pool, group: "g", handler: record}
+	for _, batch := range [][]*item{items("1", "a", "2", "b", "1", "a"), items("2", "b", "3", "c", "2", "b", "claimed", "d")} {
+		_, err := a.apply(t.Context(), batch, 0)
+		require.NoError(t, err)
+	}
+	require.Equal(t, []string{"a", "b", "c"}, effects(d))
+	require.Equal(t, []string{"2", "3", "1", "2"}, d.Strings("SELECT deliveries::text FROM onceward.inbox ORDER BY message_id"))
+}
+
+func TestAReusedIDIsNotADuplicate(t *testing.T) {
+	t.Parallel()
+	d := effectsDatabase(t)
+	a := applier{pool: d.Pool, group: "g", handler: record}
+	_, err := a.apply(t.Context(), items("1", "a"), 0)
+	require.NoError(t, err)
+
+	for _, batch := range [][]*item{items("2", "b", "1", "other"), items("2", "b", "2", "other")} {
+		_, err = a.apply(t.Context(), batch, 0)
+		f, _ := errors.AsType[*failure](err)
+		require.Equal(t, &failure{err: errReusedID, culprit: batch[1]}, f)
+	}
+	require.Equal(t, []string{"a"}, effects(d))
+}
+
+func TestBatchesCommitDurably(t *testing.T) {
+	t.Parallel()
+	server := testenv.OwnPostgres(t, "synchronous_commit=off", "wal_writer_delay=10s", "bgwriter_lru_maxpages=0", "autovacuum=off")
+	d := server.Database(t)
+	d.Superuser().Do("CHECKPOINT")
+	a := applier{pool: d.Pool, group: "g", handler: func(context.Context, pgx.Tx, Message) error { return nil }}
+	_, err := a.apply(t.Context(), items("1", ""), 0)
+	require.NoError(t, err)
+
+	server.Crash()
+	server.Restart(t)
+	d.Reset()
+	require.Equal(t, 1, d.Count("onceward.inbox"))
+}

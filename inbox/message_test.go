@@ -1,0 +1,78 @@
+package inbox
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/onceward/onceward/broker"
+)
+
+func headers(pairs ...string) (h broker.Headers) {
+	for i := 0; i < len(pairs); i += 2 {
+		h = append(h, broker.Header{Name: pairs[i], Value: []byte(pairs[i+1])})
+	}
+	return h
+}
+
+func TestWhereTheIDComesFrom(t *testing.T) {
+	t.Parallel()
+	for want, m := range map[string]broker.Message{
+		"header": {ID: "field", Headers: headers("ce_id", "event", "id", "header")},
+		"event":  {ID: "field", Headers: headers("ce_id", "event", "id", "")},
+		"field":  {ID: "field"},
+		"log/7":  {Headers: headers("id", "")},
+		"sha256:6e340b9cffb37a989ca544e6bb780a2c78901d3fb33738768511a30617afa01d": {Headers: headers("id", "\x00")},
+	} {
+		it := newItem("log", &broker.Delivery{Message: m, Offset: 7}, nil)
+		require.NoError(t, it.unfit)
+		require.Equal(t, want, it.ID)
+	}
+	require.Equal(t, errNoID, newItem("queue", &broker.Delivery{Offset: -1}, nil).unfit)
+	require.ErrorContains(t, newItem("log", &broker.Delivery{}, func(broker.Message) (string, error) { return "", nil }).unfit, "id is empty")
+}
+
+func TestCreatedAtAndHeaders(t *testing.T) {
+	t.Parallel()
+	stamped := time.Date(2026, 1, 2, 0, 0, 0, 0, time.UTC)
+	parse := func(at time.Time, pairs ...string) Message {
+		return newItem("log", &broker.Delivery{Time: at, Message: broker.Message{Headers: headers(pairs...)}}, nil).Message
+	}
+
+	ours := parse(stamped, "id", "1", "created_at", "2026-01-01T00:00:00Z", "type", "paid")
+	require.Equal(t, stamped.AddDate(0, 0, -1), ours.CreatedAt)
+	require.Equal(t, headers("type", "paid"), ours.Headers)
+
+	foreign := parse(stamped, "created_at", "yesterday")
+	require.Equal(t, stamped, foreign.CreatedAt)
+	require.Equal(t, headers("created_at", "yesterday"), foreign.Headers)
+
+	require.Equal(t, time.Unix(0, 0), parse(time.UnixMilli(math.MaxInt64)).CreatedAt)
+}
+
+func TestFingerprintsAreStableAndDistinct(t *testing.T) {
+	t.Parallel()
+	require.Equal(t, "3eec20b33c2aa17e", fmt.Sprintf("%016x", uint64(fingerprint([]byte("k"), []byte("v")))), "stored fingerprints must keep matching")
+	seen := map[int64]bool{}
+	for _, parts := range [][2][]byte{{nil, nil}, {nil, {}}, {{}, nil}, {{1}, {}}, {{}, {1}}} {
+		seen[fingerprint(parts[0], parts[1])] = true
+	}
+	require.Len(t, seen, 5)
+}
+
+func TestRedactHidesPayloads(t *testing.T) {
+	t.Parallel()
+	batch := items("1", `{"card": {"number": 4111111111111111, "names": ["Ünï \"corn\""]}, "qty": 2}`, "2", "plain secret")
+	for text, want := range map[string]string{
+		`value "4111111111111111" is out of range (SQLSTATE 22003)`: `value "[payload]" is out of range (SQLSTATE 22003)`,
+		`no customer Ünï "corn"`:                                    "no customer [payload]",
+		`no customer "Ünï \"corn\""`:                                `no customer "[payload]"`,
+		"cannot parse plain secret: 2":                              "cannot parse [payload]: 2",
+	} {
+		require.Equal(t, want, redact(errors.New(text), batch))
+	}
+}

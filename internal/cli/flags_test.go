@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/inbox"
+)
+
+func TestFromAsPeopleTypeIt(t *testing.T) {
+	t.Parallel()
+	nine := inbox.Since(time.Date(2026, 1, 31, 9, 0, 0, 0, time.UTC))
+	for text, want := range map[string]inbox.Start{
+		"earliest": {}, "Latest\r": inbox.Latest(),
+		"90m": inbox.Ago(90 * time.Minute), "7d": inbox.Ago(168 * time.Hour), "1.5d1h": inbox.Ago(37 * time.Hour),
+		"2026-01-31T09:00:00Z": nine, "2026-01-31 09:00:00.000z": nine, "2026-01-31T09:00Z": nine,
+	} {
+		var flag startFlag
+		require.NoError(t, flag.UnmarshalText([]byte(text)), text)
+		require.Equal(t, want, flag.Start, text)
+	}
+	require.NoError(t, new(startFlag).UnmarshalText([]byte("2026-01-31 09:00:00.123456+02")), "as psql prints it")
+	for _, text := range []string{"", "0", "7", "-1h", "yesterday", "2026-01-31", "2026-01-31 09:00:00"} {
+		require.ErrorContains(t, new(startFlag).UnmarshalText([]byte(text)), "a time with its zone", text)
+	}
+}
+
+func TestIDFrom(t *testing.T) {
+	t.Parallel()
+	m := broker.Message{
+		Headers: broker.Headers{{Name: "event", Value: []byte("e1")}},
+		Payload: []byte(`{"text": "a\u00e9", "big": 12345678901234567890, "none": null, "object": {}}`),
+	}
+	find := func(source string) (string, error) {
+		var flag idFlag
+		require.NoError(t, flag.UnmarshalText([]byte(source)))
+		return flag.find(m)
+	}
+	for source, want := range map[string]string{"header:event": "e1", "json:text": "aé", "json: big": "12345678901234567890"} {
+		id, err := find(source)
+		require.NoError(t, err)
+		require.Equal(t, want, id)
+	}
+	for _, source := range []string{"header:other", "json:other", "json:none", "json:object"} {
+		_, err := find(source)
+		require.ErrorContains(t, err, "is missing", source)
+	}
+	for _, source := range []string{"event", "json:", ":id", "xml:id"} {
+		require.ErrorContains(t, new(idFlag).UnmarshalText([]byte(source)), "is not header:NAME or json:FIELD", source)
+	}
+}
+
+func TestDatabaseURLs(t *testing.T) {
+	t.Parallel()
+	for _, url := range []string{
+		"postgres://app:p%40ss@db:5/shop", "postgresql://db:5/shop?user=app@example&password=p%40ss", "host=db port=5 dbname=shop password=p@ss",
+	} {
+		config, err := parseDatabaseURL(url)
+		require.NoError(t, err, url)
+		require.Equal(t, []string{"db", "shop", "p@ss"}, []string{config.ConnConfig.Host, config.ConnConfig.Database, config.ConnConfig.Password})
+	}
+
+	for url, cause := range map[string]string{
+		"":                                      "empty",
+		"db:5432":                               "neither postgres:// nor",
+		"mysql://app:hunter2@db/shop":           "scheme",
+		"jdbc:postgresql://db?password=hunter2": "scheme",
+		"postgres://app:hunter2@db:port/shop":   "invalid port",
+		"postgres://app:a@hunter2@db/shop":      "%40",
+		"postgres://app:1/hunter2@db/shop":      "%2F",
+		"postgres://app:1/a?hunter2@db/shop":    "separator",
+		"postgres://app:hunter2%zz@db/shop":     "failed to parse as URL",
+		"host=db password=two hunter2 user=app": "missing =",
+		"postgres://:hunter2@db?sslmode=maybe":  "sslmode is invalid",
+	} {
+		_, err := parseDatabaseURL(url)
+		require.ErrorContains(t, err, cause, url)
+		require.NotContains(t, err.Error(), "hunter2")
+	}
+}
