@@ -1,6 +1,6 @@
 # The race detector needs a C compiler, so it is on where Go finds one.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
-TESTFLAGS ?= $(RACE) -count=1 -parallel=4 -timeout=12m
+TESTFLAGS ?= $(RACE) -count=1 -parallel=4 -timeout=12m $(if $(RUN),-run='$(RUN)')
 PACKAGES ?= ./...
 
 .PHONY: help build demo test lint
@@ -17,7 +17,7 @@ demo: build ## Send 10,000 orders through both, killing each on the way
 
 test: ## Run the tests on real PostgreSQL and Kafka, and say where those came from
 	@report=$$(mktemp); \
-	echo go test $(TESTFLAGS) $(PACKAGES); \
+	echo "go test $(TESTFLAGS) $(PACKAGES)"; \
 	ONCEWARD_TEST_REPORT=$$report go test $(TESTFLAGS) $(PACKAGES); status=$$?; \
 	sort -u $$report; rm $$report; exit $$status
 

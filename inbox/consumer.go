@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -86,7 +85,7 @@ const (
 // current or a privilege is missing.
 func (c *Consumer) Run(ctx context.Context) error {
 	if err := c.validate(); err != nil {
-		return fmt.Errorf("inbox.Consumer: %w", err)
+		return err
 	}
 	log := cmp.Or(c.Logger, slog.Default()).With("group", c.Group)
 	stream, err := c.subscribe(ctx, log)
@@ -132,21 +131,21 @@ func (c *Consumer) validate() error {
 	badName := func(name string) bool { return name == "" || len(name) > 255 || storableID(name) != name }
 	switch {
 	case c.Pool == nil:
-		return errors.New("Pool is required")
+		return errors.New("inbox.Consumer: Pool is required")
 	case c.Subscriber == nil:
-		return errors.New("Subscriber is required")
+		return errors.New("inbox.Consumer: Subscriber is required")
 	case badName(c.Group):
-		return errors.New("Group must be text of 1 to 255 bytes")
+		return errors.New("inbox.Consumer: Group must be text of 1 to 255 bytes")
 	case len(c.Topics) == 0 || slices.ContainsFunc(c.Topics, badName):
-		return errors.New("Topics must hold one or more names of 1 to 255 bytes")
+		return errors.New("inbox.Consumer: Topics must hold one or more names of 1 to 255 bytes")
 	case (c.Handler == nil) == (c.BatchHandler == nil):
-		return errors.New("set exactly one of Handler and BatchHandler")
+		return errors.New("inbox.Consumer: set exactly one of Handler and BatchHandler")
 	case c.Workers < 0 || c.Workers > 1000:
-		return errors.New("Workers must be from 1 to 1000")
+		return errors.New("inbox.Consumer: Workers must be from 1 to 1000")
 	case c.BatchSize < 0 || c.BatchSize > 100_000:
-		return errors.New("BatchSize must be from 1 to 100000")
+		return errors.New("inbox.Consumer: BatchSize must be from 1 to 100000")
 	case c.RetryDelay < 0 || c.Grace < 0 || c.From.age < 0:
-		return errors.New("RetryDelay, Grace and the age in From cannot be negative")
+		return errors.New("inbox.Consumer: RetryDelay, Grace and the age in From cannot be negative")
 	}
 	return nil
 }

@@ -74,6 +74,6 @@ func payloads(msgs []broker.Message) (texts []string) {
 	return texts
 }
 
-func startRelay(t *testing.T, d *testenv.DB, r *recorder) (stop func()) {
-	return testenv.Go(t, (&Relay{Pool: d.Pool, Publisher: r, Logger: testenv.Logger(t)}).Run)
+func startRelay(t *testing.T, d *testenv.DB, r *recorder) {
+	testenv.Go(t, (&Relay{Pool: d.Pool, Publisher: r, Logger: testenv.Logger(t)}).Run)
 }

@@ -10,11 +10,11 @@ import (
 func TestURLsAsPeopleTypeThem(t *testing.T) {
 	t.Parallel()
 	for url, want := range map[string]string{
-		"kafka://a:1,b:2":        "a:1 b:2",
-		" KAFKA://a:1, b:2/\r\n": "a:1 b:2",
-		"a:1,b:2,":               "a:1 b:2",
-		"kafka://my_host":        "my_host:9092",
-		"kafka://[::1]:5,[::1]":  "[::1]:5 [::1]:9092",
+		"kafka://a:1,b:2":         "a:1 b:2",
+		"\tKAFKA://a:1, b:2/\r\n": "a:1 b:2",
+		"a:1,b:2,":                "a:1 b:2",
+		"kafka://my_host":         "my_host:9092",
+		"kafka://[::1]:5,[::1]":   "[::1]:5 [::1]:9092",
 	} {
 		seeds, err := parseURL(url)
 		require.NoError(t, err, url)

@@ -73,7 +73,7 @@ func run(ctx context.Context, bin string) error {
 		if err := p.start(); err != nil {
 			return err
 		}
-		defer p.stop(syscall.SIGKILL)
+		defer p.kill()
 	}
 
 	fmt.Printf("Writing %d orders from %d connections.\n\n", load.Orders, load.Writers)
@@ -82,7 +82,7 @@ func run(ctx context.Context, bin string) error {
 		return errors.New("interrupted")
 	}
 	for _, p := range programs {
-		err = errors.Join(err, p.stop(syscall.SIGTERM))
+		err = errors.Join(err, p.terminate())
 	}
 	return errors.Join(err, report(ctx, pool))
 }

@@ -38,7 +38,7 @@ func (p *program) tend(stamp string, effects int) error {
 		return nil
 	}
 	p.killAt = 0
-	p.process.Stop(syscall.SIGKILL)
+	p.kill()
 	fmt.Printf("%s  killed the %s with SIGKILL, and started another\n", stamp, p.name)
 	if p.name == "consumer" {
 		fmt.Println("        (the broker takes 6 seconds to give up on the old one)")
@@ -46,9 +46,11 @@ func (p *program) tend(stamp string, effects int) error {
 	return p.start()
 }
 
-// stop returns an error unless the program exits with 0.
-func (p *program) stop(signal syscall.Signal) error {
-	if code := p.process.Stop(signal); code != 0 {
+func (p *program) kill() { p.process.Stop(syscall.SIGKILL) }
+
+// terminate returns an error unless the program exits with 0.
+func (p *program) terminate() error {
+	if code := p.process.Stop(syscall.SIGTERM); code != 0 {
 		return fmt.Errorf("the %s exited with %d:\n%s", p.name, code, p.process.Output())
 	}
 	return nil
