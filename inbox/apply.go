@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"time"
@@ -15,7 +16,11 @@ import (
 const (
 	// A handler that committed would leave the claims of a whole batch with the
 	// effects of a part. So any COMMIT fails while this cursor is open.
-	beginBatch    = `BEGIN; DECLARE onceward_guard NO SCROLL CURSOR WITH HOLD FOR SELECT onceward.refuse_commit()`
+	//
+	// A consumer that freezes, or whose host vanishes, would keep its claims and
+	// so block its successor. The server ends a batch that stays idle.
+	beginBatch = `BEGIN; DECLARE onceward_guard NO SCROLL CURSOR WITH HOLD FOR SELECT onceward.refuse_commit();
+SELECT set_config(name, '%d', true) FROM (VALUES ('idle_in_transaction_session_timeout')) s (name) WHERE current_setting(name) = '0'`
 	commitBatch   = `CLOSE onceward_guard; ` + commitDurably
 	commitDurably = `SELECT onceward.commit_durably(); COMMIT`
 
@@ -30,6 +35,9 @@ type applier struct {
 	group        string
 	handler      Handler
 	batchHandler BatchHandler
+	// idleLimit ends a transaction that sends nothing for so long, unless the
+	// database has a limit of its own.
+	idleLimit time.Duration
 }
 
 // timing is where a batch spent its time.
@@ -39,6 +47,8 @@ type timing struct{ claim, handler time.Duration }
 type failure struct {
 	err     error
 	culprit *item // nil if it could be any of them
+	// disconnected means that the handler may only have noticed an outage.
+	disconnected bool
 }
 
 func (f *failure) Error() string { return f.err.Error() }
@@ -47,9 +57,9 @@ func (f *failure) Unwrap() error { return f.err }
 // apply claims the batch, handles its new messages and commits, in one
 // transaction. If patience is not zero, it limits each statement.
 func (a *applier) apply(ctx context.Context, batch []*item, patience time.Duration) (took timing, err error) {
-	options := pgx.TxOptions{BeginQuery: beginBatch, CommitQuery: commitBatch}
+	options := pgx.TxOptions{BeginQuery: fmt.Sprintf(beginBatch, a.idleLimit.Milliseconds()), CommitQuery: commitBatch}
 	if patience > 0 {
-		options.BeginQuery += fmt.Sprintf(limitStatements, min(patience, time.Hour).Milliseconds())
+		options.BeginQuery += fmt.Sprintf(limitStatements, patience.Milliseconds())
 	}
 	// Not pool.BeginTx, which gives the connection away as soon as the
 	// transaction ends, while the handler may still hold it.
@@ -71,11 +81,10 @@ func (a *applier) apply(ctx context.Context, batch []*item, patience time.Durati
 	}
 	took.claim = time.Since(began)
 
-	if err := a.handle(ctx, &handlerTx{Tx: tx}, fresh); err != nil {
-		if tx.Conn().IsClosed() {
-			return took, err.err // the handler only noticed the outage
-		}
-		return took, err
+	if culprit, err := a.handle(ctx, &loan{tx: tx, patience: patience}, fresh); err != nil {
+		// pgx also closes the connection when a handler's own context ends.
+		gaveUp := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
+		return took, &failure{err: err, culprit: culprit, disconnected: tx.Conn().IsClosed() && !gaveUp}
 	}
 	took.handler = time.Since(began) - took.claim
 
@@ -88,23 +97,20 @@ func (a *applier) apply(ctx context.Context, batch []*item, patience time.Durati
 	return took, nil
 }
 
-func (a *applier) handle(ctx context.Context, tx *handlerTx, items []*item) *failure {
+func (a *applier) handle(ctx context.Context, l *loan, items []*item) (culprit *item, err error) {
 	if a.batchHandler != nil && len(items) > 0 {
 		msgs := make([]Message, len(items))
 		for i, it := range items {
 			msgs[i] = it.Message
 		}
-		if err := tx.lend(func() error { return a.batchHandler(ctx, tx, msgs) }); err != nil {
-			return &failure{err: err}
-		}
-		return nil
+		return nil, l.lend(func(tx pgx.Tx) error { return a.batchHandler(ctx, tx, msgs) })
 	}
 	for _, it := range items {
-		if err := tx.lend(func() error { return a.handler(ctx, tx, it.Message) }); err != nil {
-			return &failure{err: err, culprit: it}
+		if err := l.lend(func(tx pgx.Tx) error { return a.handler(ctx, tx, it.Message) }); err != nil {
+			return it, err
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 func catchPanic(f func() error) (err error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -53,6 +54,10 @@ func TestNoHandlerCanCommitABatch(t *testing.T) {
 			_, err := tx.Conn().Exec(ctx, "END")
 			return err
 		}, "must not commit"},
+		"ROLLBACK in a savepoint": {func(ctx context.Context, tx pgx.Tx, m Message) error {
+			_ = pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return ignoring("ROLLBACK")(ctx, tx, m) })
+			return nil
+		}, "must not commit"},
 		"open rows": {func(ctx context.Context, tx pgx.Tx, _ Message) error {
 			_, err := tx.Query(ctx, "SELECT 1")
 			return err
@@ -69,6 +74,7 @@ func TestNoHandlerCanCommitABatch(t *testing.T) {
 		require.ErrorAs(t, err, new(*failure), name)
 		require.Zero(t, d.Count("onceward.inbox"), name)
 		require.Zero(t, d.Count("effect"), name)
+		require.Zero(t, d.Count("pg_prepared_xacts WHERE database = current_database()"), name)
 	}
 }
 
@@ -82,6 +88,33 @@ func TestAHandlerMayUseSavepoints(t *testing.T) {
 	_, err := a.apply(t.Context(), items("1", "a", "2", "b"), 0)
 	require.NoError(t, err)
 	require.Equal(t, []string{"a", "b"}, effects(d))
+}
+
+func TestASavepointCannotSwallowTheBatchsTimeout(t *testing.T) {
+	t.Parallel()
+	d := effectsDatabase(t)
+	d.Tx("LOCK effect")
+	a := applier{pool: d.Pool, group: "g", handler: func(ctx context.Context, tx pgx.Tx, m Message) error {
+		_ = pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return record(ctx, tx, m) })
+		return nil
+	}}
+	_, err := a.apply(t.Context(), items("1", "", "2", ""), minPatience)
+	require.Error(t, err)
+	require.Zero(t, d.Count("onceward.inbox"))
+}
+
+func TestAFrozenBatchLosesItsClaims(t *testing.T) {
+	t.Parallel()
+	d := effectsDatabase(t)
+	successor := applier{pool: d.Pool, group: "g", handler: record}
+	frozen := applier{pool: d.Pool, group: "g", idleLimit: time.Second, handler: func(ctx context.Context, tx pgx.Tx, m Message) error {
+		_, err := successor.apply(ctx, items("1", "a"), time.Minute)
+		require.NoError(t, err)
+		return record(ctx, tx, m)
+	}}
+	_, err := frozen.apply(t.Context(), items("1", "a"), 0)
+	require.Error(t, err)
+	require.Equal(t, []string{"a"}, effects(d))
 }
 
 func TestDuplicatesAreDroppedAndCounted(t *testing.T) {

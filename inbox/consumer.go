@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -20,13 +21,20 @@ import (
 // Handler applies one message's effect in tx, which it shares with other
 // messages. It may be run again after a rollback, so it must touch nothing but
 // tx. It may use savepoints, but not commit or roll back. An error or a panic
-// undoes its work, and the message is tried again.
+// undoes its work, and the message is tried again. So does a pause of 30 seconds
+// between two statements.
 type Handler func(ctx context.Context, tx pgx.Tx, m Message) error
 
 // BatchHandler is a [Handler] for many messages at once, of which those with
 // the same topic and key are in order. After an error it is called with smaller
 // batches, until the message at fault is alone.
 type BatchHandler func(ctx context.Context, tx pgx.Tx, msgs []Message) error
+
+// The highest values of [Consumer.Workers] and [Consumer.BatchSize].
+const (
+	MaxWorkers   = 1000
+	MaxBatchSize = 100_000
+)
 
 // Consumer applies each message of some topics once, and each key in order.
 // Consumers with the same Group share the work, in any number of processes.
@@ -50,12 +58,11 @@ type Consumer struct {
 	// returns the same id are duplicates, whatever their keys and payloads.
 	IDFrom func(broker.Message) (string, error)
 
-	// Workers is the number of transactions open at once: 4 by default, and at
-	// most 1,000. A key always goes to the same worker.
+	// Workers is the number of transactions open at once: 4 by default.
+	// A key always goes to the same worker.
 	Workers int
-	// BatchSize is the most messages that share a transaction: 500 by default,
-	// and at most 100,000. Batches shrink by themselves when they are slow or
-	// wait for locks.
+	// BatchSize is the most messages that share a transaction: 500 by default.
+	// Batches shrink by themselves when they are slow or wait for locks.
 	BatchSize int
 	// RetryDelay is the wait after a message's first failure, 1 second by
 	// default. It doubles with each further one, up to 30 seconds.
@@ -73,6 +80,7 @@ type Consumer struct {
 
 const (
 	maxRetryDelay = 30 * time.Second
+	idleLimit     = 30 * time.Second
 	// leaveTimeout is for the last acknowledgements. Losing them costs only duplicates.
 	leaveTimeout = 2 * time.Second
 )
@@ -107,7 +115,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 	var wg sync.WaitGroup
 	for _, queue := range d.queues {
 		w := &worker{
-			applier: applier{pool: c.Pool, group: c.Group, handler: c.Handler, batchHandler: c.BatchHandler},
+			applier: applier{pool: c.Pool, group: c.Group, handler: c.Handler, batchHandler: c.BatchHandler, idleLimit: idleLimit},
 			queue:   queue,
 			pace:    pace,
 			backoff: retry.Backoff{First: cmp.Or(c.RetryDelay, time.Second), Max: maxRetryDelay},
@@ -140,10 +148,10 @@ func (c *Consumer) validate() error {
 		return errors.New("inbox.Consumer: Topics must hold one or more names of 1 to 255 bytes")
 	case (c.Handler == nil) == (c.BatchHandler == nil):
 		return errors.New("inbox.Consumer: set exactly one of Handler and BatchHandler")
-	case c.Workers < 0 || c.Workers > 1000:
-		return errors.New("inbox.Consumer: Workers must be from 1 to 1000")
-	case c.BatchSize < 0 || c.BatchSize > 100_000:
-		return errors.New("inbox.Consumer: BatchSize must be from 1 to 100000")
+	case c.Workers < 0 || c.Workers > MaxWorkers:
+		return fmt.Errorf("inbox.Consumer: Workers must be from 1 to %d", MaxWorkers)
+	case c.BatchSize < 0 || c.BatchSize > MaxBatchSize:
+		return fmt.Errorf("inbox.Consumer: BatchSize must be from 1 to %d", MaxBatchSize)
 	case c.RetryDelay < 0 || c.Grace < 0 || c.From.age < 0:
 		return errors.New("inbox.Consumer: RetryDelay, Grace and the age in From cannot be negative")
 	}

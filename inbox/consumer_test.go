@@ -177,6 +177,22 @@ func TestALostConnectionChargesNoMessage(t *testing.T) {
 	requireOnceInOrder(t, f.DB, 3)
 }
 
+func TestAHandlersOwnDeadlineIsItsFailure(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, 1)
+	f.topic.Produce(numbered(1, 1, 1)...)
+	f.start(Consumer{Handler: func(ctx context.Context, tx pgx.Tx, m Message) error {
+		if m.Attempt > 1 {
+			return record(ctx, tx, m)
+		}
+		ctx, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+		defer cancel()
+		_, err := tx.Exec(ctx, "SELECT pg_sleep(1)")
+		return err
+	}})
+	f.AwaitCount(1, "effect")
+}
+
 func TestAbortedKafkaTransactionsAreNotHandled(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 1)
@@ -227,7 +243,7 @@ func TestInstancesShareAndHandOver(t *testing.T) {
 	requireOnceInOrder(t, f.DB, sent+1000)
 }
 
-func TestAFailingMessageLeavesWithItsPartition(t *testing.T) {
+func TestAnotherInstanceTakesOverAFailingMessage(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 2)
 	f.topic.Produce(numbered(1, 100, 10)...)
@@ -290,6 +306,7 @@ func TestConsumerRefusesToStart(t *testing.T) {
 		"exactly one of":                    {Handler: record, BatchHandler: each(record)},
 		"Workers must be":                   {Workers: -1},
 		"is not a Kafka topic name":         {Topics: []string{"my orders"}},
+		"topic is not available":            {Topics: []string{"my refunds"}, From: Latest()},
 		"is in the future":                  {Topics: []string{"new"}, From: Since(time.Now().Add(time.Hour))},
 		"not installed":                     {Pool: testenv.SharedPostgres(t).EmptyDatabase(t).Pool},
 		"permission denied for table inbox": {Pool: role.Pool},

@@ -3,6 +3,7 @@ package inbox
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -14,30 +15,42 @@ var (
 	errTxEnded   = errors.New("a handler must not commit or roll back: the consumer ends the transaction")
 	errSwallowed = errors.New("the handler ignored a SQL error, which aborted the transaction: return the error, or use a savepoint")
 	errRowsOpen  = errors.New("the handler left the results of a query unread: close its rows")
+	errStalled   = errors.New("the handler stalled")
 )
 
-// handlerTx is a batch's transaction as its handler gets it. The server refuses
-// a handler's COMMIT, but that, like a ROLLBACK, ends the transaction, and each
-// later statement would commit by itself, with no claim. handlerTx stops those.
-type handlerTx struct {
-	pgx.Tx
-	ended bool
+// loan lends a batch's transaction to handlers, and checks what they did with it.
+type loan struct {
+	tx       pgx.Tx
+	patience time.Duration // the batch's limit on a statement, if not zero
+	ended    bool
 }
 
 // lend runs a handler, and returns its error or else what it did wrong.
-func (t *handlerTx) lend(handler func() error) error {
-	err := catchPanic(handler)
-	switch conn := t.Conn().PgConn(); {
+func (l *loan) lend(handler func(pgx.Tx) error) error {
+	began := time.Now()
+	err := catchPanic(func() error { return handler(handlerTx{Tx: l.tx, loan: l}) })
+	switch conn := l.tx.Conn().PgConn(); {
 	case err != nil:
 		return err
 	case conn.IsBusy():
 		return errRowsOpen
-	case t.ended || conn.TxStatus() == 'I':
+	case l.ended || conn.TxStatus() == 'I':
 		return errTxEnded
 	case conn.TxStatus() == 'E':
 		return errSwallowed
+	case l.patience > 0 && time.Since(began) >= l.patience:
+		// Our timeout may have struck within a savepoint, and the handler have
+		// taken it for a failure of its own and skipped its effect.
+		return errStalled
 	}
 	return nil
+}
+
+// end rolls back, after which pgx answers every call with [pgx.ErrTxClosed].
+func (l *loan) end(ctx context.Context) error {
+	l.ended = true
+	_ = l.tx.Rollback(ctx)
+	return errTxEnded
 }
 
 // explainCommit names the cause when the guard cursor is gone, which is how a
@@ -49,42 +62,61 @@ func explainCommit(err error) error {
 	return err
 }
 
-// open returns the transaction. If the server has ended it, pgx is told, and
-// answers every call with [pgx.ErrTxClosed].
-func (t *handlerTx) open(ctx context.Context) pgx.Tx {
-	if conn := t.Conn().PgConn(); !t.ended && conn.TxStatus() == 'I' {
-		t.ended = true
-		_ = t.Tx.Rollback(ctx)
+// handlerTx is the transaction, or a savepoint in it, as a handler gets it. The
+// server refuses a handler's COMMIT, but that, like a ROLLBACK, ends the
+// transaction, and each later statement would commit by itself, with no claim.
+// handlerTx stops those.
+type handlerTx struct {
+	pgx.Tx
+	loan      *loan
+	savepoint bool
+}
+
+func (t handlerTx) open(ctx context.Context) pgx.Tx {
+	if !t.loan.ended && t.Conn().PgConn().TxStatus() == 'I' {
+		_ = t.loan.end(ctx)
 	}
 	return t.Tx
 }
 
-func (t *handlerTx) Commit(ctx context.Context) error { return t.Rollback(ctx) }
-
-func (t *handlerTx) Rollback(ctx context.Context) error {
-	t.ended = true
-	_ = t.Tx.Rollback(ctx)
-	return errTxEnded
+func (t handlerTx) Begin(ctx context.Context) (pgx.Tx, error) {
+	tx, err := t.open(ctx).Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return handlerTx{Tx: tx, loan: t.loan, savepoint: true}, nil
 }
 
-func (t *handlerTx) Begin(ctx context.Context) (pgx.Tx, error) { return t.open(ctx).Begin(ctx) }
+func (t handlerTx) Commit(ctx context.Context) error {
+	if t.savepoint {
+		return t.open(ctx).Commit(ctx)
+	}
+	return t.loan.end(ctx)
+}
 
-func (t *handlerTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+func (t handlerTx) Rollback(ctx context.Context) error {
+	if t.savepoint {
+		return t.open(ctx).Rollback(ctx)
+	}
+	return t.loan.end(ctx)
+}
+
+func (t handlerTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
 	return t.open(ctx).Exec(ctx, sql, args...)
 }
 
-func (t *handlerTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+func (t handlerTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
 	return t.open(ctx).Query(ctx, sql, args...)
 }
 
-func (t *handlerTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+func (t handlerTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 	return t.open(ctx).QueryRow(ctx, sql, args...)
 }
 
-func (t *handlerTx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
+func (t handlerTx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 	return t.open(ctx).SendBatch(ctx, b)
 }
 
-func (t *handlerTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
+func (t handlerTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
 	return t.open(ctx).CopyFrom(ctx, table, columns, rows)
 }

@@ -71,6 +71,8 @@ func TestRedactHidesPayloads(t *testing.T) {
 		`value "4111111111111111" is out of range (SQLSTATE 22003)`: `value "[payload]" is out of range (SQLSTATE 22003)`,
 		`no customer Ünï "corn"`:                                    "no customer [payload]",
 		`no customer "Ünï \"corn\""`:                                `no customer "[payload]"`,
+		`bad \x706c61696e`:                                          "bad [payload]",
+		fmt.Sprintf("%#v %[1]v", []byte("plain")):                   "[]byte{[payload]} [payload]",
 		"cannot parse plain secret: 2":                              "cannot parse [payload]: 2",
 	} {
 		require.Equal(t, want, redact(errors.New(text), batch))

@@ -10,8 +10,10 @@ const (
 	// holds its locks that long, and a stop has to wait for it.
 	slowBatch = 250 * time.Millisecond
 
-	// minPatience is well below PostgreSQL's default deadlock_timeout of 1 s.
+	// Both are below PostgreSQL's default deadlock_timeout of 1 s, so that a
+	// batch gives way before a handler is shown a deadlock of our making.
 	minPatience = 200 * time.Millisecond
+	maxPatience = 800 * time.Millisecond
 
 	minHold = 250 * time.Millisecond
 	maxHold = 30 * time.Second
@@ -47,7 +49,7 @@ func (p *pace) patience(n int) time.Duration {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return minPatience + 4*time.Duration(n)*p.perMessage
+	return min(minPatience+4*time.Duration(n)*p.perMessage, maxPatience)
 }
 
 func (p *pace) committed(now time.Time, n int, took timing) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,9 @@ const (
 	minRedacted  = 4
 	maxErrorText = 4000
 )
+
+// Bytes as PostgreSQL prints them, and as Go does with %#v and %v.
+var printedBytes = regexp.MustCompile(`\\x[0-9a-f]{8,}|(0x[0-9a-f]{1,2}, ){3,}0x[0-9a-f]{1,2}|\[(\d{1,3} ){3,}\d{1,3}\]`)
 
 // redact returns the text of err for the log, without the batch's payloads or
 // the values in them. Errors quote their input freely, as in
@@ -37,7 +41,7 @@ func redact(err error, batch []*item) string {
 		quoted := strconv.Quote(secret)
 		pairs = append(pairs, secret, "[payload]", quoted[1:len(quoted)-1], "[payload]")
 	}
-	text := strings.NewReplacer(pairs...).Replace(err.Error())
+	text := strings.NewReplacer(pairs...).Replace(printedBytes.ReplaceAllString(err.Error(), "[payload]"))
 	return strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "\uFFFD")
 }
 

@@ -39,7 +39,9 @@ func (w *worker) run(ctx, work context.Context) {
 		}
 		patience := w.pace.patience(len(batch))
 		began := time.Now()
+		warning := w.warnIfSlow(batch[0].ID)
 		took, err := w.apply(work, batch, patience)
+		warning.Stop()
 		if err == nil {
 			w.committed(batch, took)
 			continue
@@ -57,6 +59,12 @@ func (w *worker) run(ctx, work context.Context) {
 			}
 		}
 	}
+}
+
+func (w *worker) warnIfSlow(id string) *time.Timer {
+	return time.AfterFunc(10*time.Second, func() {
+		w.log.Warn("a transaction has taken 10 s so far; it may be waiting for a lock", "id", id)
+	})
 }
 
 // fill tops up the held items, waiting if there are none. It returns false once ctx has ended.
@@ -112,12 +120,17 @@ func (w *worker) committed(batch []*item, took timing) {
 // apart. It returns how long to wait before the next try.
 func (w *worker) failed(batch []*item, err error, stuck bool) time.Duration {
 	f, blamed := errors.AsType[*failure](err)
+	text := err.Error
+	if blamed {
+		text = func() string { return redact(err, batch) }
+		blamed = !f.disconnected
+	}
 	switch {
 	case pgerr.Contended(err) || stuck && (blamed || pgerr.TimedOut(err)):
 		w.pace.contended(time.Now(), len(batch))
 		w.conflicts++
 		if w.conflicts >= 10 {
-			w.log.Warn("a transaction keeps conflicting with others", "id", batch[0].ID, "error", redact(err, batch))
+			w.log.Warn("a transaction keeps conflicting with others", "id", batch[0].ID, "error", text())
 		}
 		return conflictBackoff.Delay(w.conflicts)
 
@@ -125,14 +138,15 @@ func (w *worker) failed(batch []*item, err error, stuck bool) time.Duration {
 		w.pace.restart()
 		w.outages++
 		delay := retry.Outage.Delay(w.outages)
-		w.log.Error("the database is unavailable; will try again", "error", redact(err, batch), "in", delay.Round(time.Millisecond).String())
+		w.log.Error("the database is unavailable; will try again", "id", batch[0].ID,
+			"error", text(), "in", delay.Round(time.Millisecond).String())
 		return delay
 
 	case len(batch) == 1:
 		m := batch[0]
 		delay := w.backoff.Delay(m.Attempt)
 		w.log.Error("a message failed; it will be tried again, and later ones wait", "id", m.ID, "topic", m.Topic,
-			"attempt", m.Attempt, "error", redact(err, batch), "in", delay.Round(time.Millisecond).String())
+			"attempt", m.Attempt, "error", text(), "in", delay.Round(time.Millisecond).String())
 		m.Attempt++
 		m.alone = true
 		return delay

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -59,10 +60,10 @@ func (c *consumerRun) tidy() error {
 		return errors.New("--group must be 1 to 255 bytes long")
 	case len(c.Topic) == 0:
 		return errors.New("--topic is empty")
-	case c.Workers < 1 || c.Workers > 1000:
-		return errors.New("--workers must be from 1 to 1000")
-	case c.BatchSize < 1 || c.BatchSize > 100_000:
-		return errors.New("--batch-size must be from 1 to 100000")
+	case c.Workers < 1 || c.Workers > inbox.MaxWorkers:
+		return fmt.Errorf("--workers must be from 1 to %d", inbox.MaxWorkers)
+	case c.BatchSize < 1 || c.BatchSize > inbox.MaxBatchSize:
+		return fmt.Errorf("--batch-size must be from 1 to %d", inbox.MaxBatchSize)
 	case c.RetryDelay <= 0:
 		return errors.New("--retry-delay must be more than zero")
 	}
