@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -36,7 +37,7 @@ func (b *Broker) Locate(ctx context.Context, topic string, at time.Time) (broker
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return broker.Position{}, nil
 	} else if err != nil {
-		return nil, err
+		return nil, classify(err)
 	}
 
 	var offsets kadm.ListedOffsets
@@ -81,7 +82,12 @@ func applyStart(ctx context.Context, client *kgo.Client, start map[string]broker
 	return nil
 }
 
+var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
 func describe(ctx context.Context, client *kgo.Client, topic string) (kadm.TopicDetail, error) {
+	if !topicName.MatchString(topic) {
+		return kadm.TopicDetail{}, fmt.Errorf(`%w: %q is not a Kafka topic name: use 1 to 249 of a-z, A-Z, 0-9, ".", "_" and "-"`, broker.ErrTopic, topic)
+	}
 	metadata, err := kadm.NewClient(client).Metadata(ctx, topic)
 	detail := metadata.Topics[topic]
 	if err := errors.Join(err, detail.Err); err != nil {

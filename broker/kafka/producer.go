@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -58,6 +59,8 @@ func (p *producer) flush(ctx context.Context, msgs []broker.Message, wave []int)
 	now := time.Now()
 	records := make([]kgo.Record, len(wave))
 	outcomes := make([]error, len(wave))
+	var answered sync.WaitGroup
+	answered.Add(len(wave))
 	for n, i := range wave {
 		m := &msgs[i]
 		headers := make([]kgo.RecordHeader, len(m.Headers))
@@ -65,11 +68,12 @@ func (p *producer) flush(ctx context.Context, msgs []broker.Message, wave []int)
 			headers[h] = kgo.RecordHeader{Key: header.Name, Value: header.Value}
 		}
 		records[n] = kgo.Record{Topic: m.Topic, Key: m.Key, Value: m.Payload, Headers: headers, Timestamp: now}
-		p.client.Produce(ctx, &records[n], func(_ *kgo.Record, err error) { outcomes[n] = err })
+		p.client.Produce(ctx, &records[n], func(_ *kgo.Record, err error) { outcomes[n] = err; answered.Done() })
 	}
 	if p.client.Flush(ctx) != nil {
 		return nil, context.Cause(ctx)
 	}
+	answered.Wait() // Flush does not wait for records that failed before they were buffered
 	return outcomes, nil
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -96,8 +95,7 @@ func (p *publication) send(ctx context.Context, todo []int) {
 // one batch, except on a topic that the client has yet to look up: the look-up
 // can fail for one record and succeed for the next.
 func (p *publication) nextWave(todo []int) (wave, rest []int) {
-	seed := maphash.MakeSeed()
-	keys := make(map[uint64]struct{}, min(len(todo), maxWaveRecords)) // a collision only ends the wave early
+	keys := make(map[topicKey]bool, min(len(todo), maxWaveRecords))
 	bytes := 0
 	for n, i := range todo {
 		if err := p.obstacle(i); err != nil {
@@ -111,13 +109,12 @@ func (p *publication) nextWave(todo []int) (wave, rest []int) {
 			continue
 		}
 		bytes += size
-		key := maphash.Bytes(seed, m.Key)
-		_, repeated := keys[key]
+		key := topicKey{m.Topic, string(m.Key)}
 		mayPart := bytes > batchRoom || !p.producer.proven[m.Topic]
-		if m.Key != nil && repeated && mayPart || len(wave) == maxWaveRecords {
+		if m.Key != nil && keys[key] && mayPart || len(wave) == maxWaveRecords {
 			return wave, todo[n:]
 		}
-		keys[key] = struct{}{}
+		keys[key] = true
 		wave = append(wave, i)
 	}
 	return wave, nil
@@ -154,7 +151,7 @@ func classify(err error) error {
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.CorruptMessage:
 		return fmt.Errorf("%w: %w", broker.ErrRefused, err)
 	case kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed:
-		return fmt.Errorf("%w (create it, and let this client write to it): %w", broker.ErrTopic, err)
+		return fmt.Errorf("%w (check that it exists and that this client may use it): %w", broker.ErrTopic, err)
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -124,6 +125,40 @@ func TestProducerIsIdempotentAndWaitsForAllReplicas(t *testing.T) {
 	require.NoError(t, batch.ReadFrom(request.Topics[0].Partitions[0].Records))
 	require.EqualValues(t, -1, request.Acks)
 	require.GreaterOrEqual(t, batch.ProducerID, int64(0))
+}
+
+// Kafka's sequence numbers usually stop a batch that follows a rejected one.
+// They do not once the broker has forgotten the producer, as after a quiet day.
+func TestNothingOvertakesAtABrokerThatChecksNoSequence(t *testing.T) {
+	t.Parallel()
+	cluster, b := scripted(t)
+	var taken atomic.Int32
+	cluster.ControlKey(kmsg.Produce.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		topic := r.(*kmsg.ProduceRequest).Topics[0]
+		answer := kmsg.NewProduceResponseTopicPartition()
+		if len(topic.Partitions[0].Records) > 500_000 {
+			answer.ErrorCode = kerr.MessageTooLarge.Code
+		} else {
+			taken.Add(1)
+		}
+		response := r.ResponseKind().(*kmsg.ProduceResponse)
+		response.Topics = []kmsg.ProduceResponseTopic{{Topic: topic.Topic, TopicID: topic.TopicID, Partitions: []kmsg.ProduceResponseTopicPartition{answer}}}
+		return response, nil, true
+	})
+
+	for round := range 20 {
+		require.NoError(t, b.Publish(t.Context(), []broker.Message{message("a", "k", 1, 1)})[0])
+		outcomes := b.Publish(t.Context(), []broker.Message{message("a", "k", 2, 900_000), message("a", "k", 3, 200_000)})
+		require.ErrorIs(t, outcomes[0], broker.ErrRefused)
+		require.EqualValues(t, round+1, taken.Load())
+	}
+}
+
+func TestAMessageWithoutATopicFails(t *testing.T) {
+	t.Parallel()
+	_, b := scripted(t)
+	require.Error(t, b.Publish(t.Context(), []broker.Message{{}})[0])
 }
 
 func TestAForbiddenTopicFailsAlone(t *testing.T) {

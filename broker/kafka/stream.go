@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -17,8 +16,6 @@ import (
 )
 
 const maxFetchRecords = 2000
-
-var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
 
 // stream is a member of a consumer group.
 //
@@ -44,11 +41,6 @@ type topicPartition struct {
 // and waits for a topic that does not exist rather than creating it.
 func (b *Broker) Subscribe(ctx context.Context, sub broker.Subscription) (broker.Stream, error) {
 	topics := slices.Sorted(maps.Keys(sub.Topics))
-	for _, topic := range topics {
-		if !topicName.MatchString(topic) {
-			return nil, fmt.Errorf(`%w: %q is not a Kafka topic name: use 1 to 249 of a-z, A-Z, 0-9, ".", "_" and "-"`, broker.ErrTopic, topic)
-		}
-	}
 	if err := b.checkTopics(ctx, topics); err != nil {
 		return nil, err
 	}
