@@ -31,10 +31,11 @@ type store struct{ pool *pgxpool.Pool }
 
 // pending is a message that waits to be published.
 type pending struct {
-	stamp int64
-	id    pgtype.UUID
-	// message has no topic if the outbox row was removed with its triggers off.
+	stamp   int64
+	id      pgtype.UUID
 	message broker.Message
+	// orphan means that the outbox row is gone: removed with its triggers off.
+	orphan bool
 }
 
 // reading is the result of one read of the pending table.
@@ -84,7 +85,7 @@ func (r *reading) scan(rows pgx.Rows) error {
 	)
 	columns := []any{&p.stamp, &p.id, &size, &topic, &p.message.Key, &p.message.Payload, &headers, &createdAt}
 	_, err := pgx.ForEachRow(rows, columns, func() (err error) {
-		p.message.ID, p.message.Topic = uuid.UUID(p.id.Bytes).String(), topic.String
+		p.message.ID, p.message.Topic, p.orphan = uuid.UUID(p.id.Bytes).String(), topic.String, !topic.Valid
 		p.message.Headers, err = wireHeaders(p.message.ID, createdAt.Time, headers)
 		r.rows = append(r.rows, p)
 		bytes += int(size)

@@ -51,10 +51,11 @@ CREATE TABLE onceward.scheduled (
 -- When messages were published: one row for each batch that the broker acknowledged.
 CREATE TABLE onceward.receipt (
     published_at timestamptz NOT NULL DEFAULT now(),
-    ids          uuid[] NOT NULL
+    serial       bigint GENERATED ALWAYS AS IDENTITY,
+    ids          uuid[] NOT NULL,
+    PRIMARY KEY (published_at, serial)
 );
 ALTER TABLE onceward.receipt ALTER ids SET STORAGE EXTERNAL; -- ids barely compress
-CREATE INDEX receipt_published_at ON onceward.receipt (published_at);
 
 -- Setting this sequence is a logged write that takes no row lock and leaves no dead row.
 -- The relay commits one to learn that everything it has read is durable.
