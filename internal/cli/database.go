@@ -17,7 +17,7 @@ var (
 	urlScheme = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.:-]*)://`)
 	// An "@" after the first "@" or "/" shows a password that was not
 	// percent-encoded. Part of it would be taken for the host or database, and logged.
-	strayAt = regexp.MustCompile(`^[a-z]+://([^/@]*@[^?]*@|[^/@]*/[^?]*@)`)
+	strayAt = regexp.MustCompile(`^[a-z]+://([^/@]*@[^/]*@|[^/@]*@[^?]*@|[^/@]*/[^?]*@)`)
 	quoted  = regexp.MustCompile(`".*"`)
 )
 
@@ -63,8 +63,15 @@ func parseDatabaseURL(url string) (*pgxpool.Config, error) {
 		parseErr.ConnString = ""
 		cause := strings.NewReplacer("cannot parse ``: ", "", `"="`, "=").Replace(parseErr.Error())
 		return nil, errors.New(quoted.ReplaceAllString(cause, `"..."`))
+	} else if err != nil {
+		return nil, err
 	}
-	return config, err
+	// An error in connecting would quote these three.
+	conn := config.ConnConfig
+	if strings.Contains(conn.Host+conn.User+conn.Database, "=") {
+		return nil, errors.New(`its host, user or database holds "=": look for an empty value, or a wrong separator`)
+	}
+	return config, nil
 }
 
 // closeDatabase does not wait long: pgx takes 15 s over a connection that has gone silent.

@@ -64,17 +64,21 @@ func TestDatabaseURLs(t *testing.T) {
 	}
 
 	for url, cause := range map[string]string{
-		"":                                      "empty",
-		"db:5432":                               "neither postgres:// nor",
-		"mysql://app:hunter2@db/shop":           "scheme",
-		"jdbc:postgresql://db?password=hunter2": "scheme",
-		"postgres://app:hunter2@db:port/shop":   "invalid port",
-		"postgres://app:a@hunter2@db/shop":      "%40",
-		"postgres://app:1/hunter2@db/shop":      "%2F",
-		"postgres://app:1/a?hunter2@db/shop":    "separator",
-		"postgres://app:hunter2%zz@db/shop":     "failed to parse as URL",
-		"host=db password=two hunter2 user=app": "missing =",
-		"postgres://:hunter2@db?sslmode=maybe":  "sslmode is invalid",
+		"":                                        "empty",
+		"db:5432":                                 "neither postgres:// nor",
+		"mysql://app:hunter2@db/shop":             "scheme",
+		"jdbc:postgresql://db?password=hunter2":   "scheme",
+		"postgres://app:hunter2@db:port/shop":     "invalid port",
+		"postgres://app:a@hunter2@db/shop":        "%40",
+		"postgres://app:1/hunter2@db/shop":        "%2F",
+		"postgres://app:1/a?hunter2@db/shop":      "separator",
+		"postgres://app:hunter2%zz@db/shop":       "failed to parse as URL",
+		"host=db password=two hunter2 user=app":   "missing =",
+		"host=db user= password=hunter2":          "an empty value",
+		"host=db;user=app;password=hunter2":       "wrong separator",
+		"postgres://app@db/shop&password=hunter2": "wrong separator",
+		"postgres://app:a@hunter2?x=y@db/shop":    "%40",
+		"postgres://:hunter2@db?sslmode=maybe":    "sslmode is invalid",
 	} {
 		_, err := parseDatabaseURL(url)
 		require.ErrorContains(t, err, cause, url)
