@@ -220,6 +220,18 @@ func TestSeveralTopicsOfWhichOneComesLater(t *testing.T) {
 	f.AwaitCount(2, "effect")
 }
 
+func TestARecreatedTopicIsReadFromItsStart(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, 1)
+	f.topic.Produce(testenv.Record("", "k", "old"))
+	f.start(Consumer{})
+	f.topic.AwaitAcknowledged(f.group, 1)
+
+	f.topic.Delete()
+	f.topic.Create(1, nil).Produce(testenv.Record("", "k", "new, at the same offset"))
+	f.AwaitCount(2, "effect")
+}
+
 func TestInstancesShareAndHandOver(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 4)

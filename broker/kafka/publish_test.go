@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -93,7 +92,7 @@ func TestPublishFollowsARecreatedTopic(t *testing.T) {
 	topic := testenv.NewTopic(t, 1)
 	b := open(t, topic.Kafka.URL)
 	require.NoError(t, b.Publish(t.Context(), []broker.Message{message(topic.Name, "k", 1, 1)})[0])
-	topic.Admin(func(admin *kadm.Client) error { _, err := admin.DeleteTopic(t.Context(), topic.Name); return err })
+	topic.Delete()
 	topic.Create(1, nil)
 
 	testenv.Eventually(t, "the new topic takes a message", func() bool {

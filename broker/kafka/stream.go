@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -22,11 +21,12 @@ const maxFetchRecords = 2000
 // A rebalance does not wait for messages in hand. The new owner reads them
 // again, and the inbox lets only one of the two apply each.
 type stream struct {
-	client *kgo.Client
-	abort  context.CancelFunc // ends whatever the client is waiting for
-	start  map[string]broker.Position
+	broker *Broker
+	sub    broker.Subscription
 
-	mu sync.Mutex
+	mu     sync.Mutex
+	client *kgo.Client        // only Fetch replaces it
+	abort  context.CancelFunc // ends whatever the client is waiting for
 	// assigned holds a channel for each partition, closed when it is revoked.
 	// A partition that comes back gets a new one.
 	assigned map[topicPartition]chan struct{}
@@ -40,38 +40,12 @@ type topicPartition struct {
 // Subscribe implements [broker.Subscriber]. It reads only committed records,
 // and waits for a topic that does not exist rather than creating it.
 func (b *Broker) Subscribe(ctx context.Context, sub broker.Subscription) (broker.Stream, error) {
-	topics := slices.Sorted(maps.Keys(sub.Topics))
-	if err := b.checkTopics(ctx, topics); err != nil {
+	if err := b.checkTopics(ctx, slices.Sorted(maps.Keys(sub.Topics))); err != nil {
 		return nil, err
 	}
 
-	life, abort := context.WithCancel(context.WithoutCancel(ctx))
-	s := &stream{abort: abort, start: sub.Topics, assigned: map[topicPartition]chan struct{}{}}
-	s.mu.Lock() // keeps the callbacks, which start with onAssigned, from running before client is set
-	defer s.mu.Unlock()
-	var err error
-	s.client, err = b.newClient(
-		kgo.WithContext(life),
-		kgo.ConsumerGroup(sub.Group),
-		kgo.ConsumeTopics(topics...),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.FetchMaxBytes(8<<20),
-		// Also for an offset that is out of range. Reading again is safe; skipping is not.
-		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.AdjustFetchOffsetsFn(s.adjustOffsets),
-		// Only offsets that Ack has marked are ever committed.
-		kgo.AutoCommitMarks(),
-		kgo.AutoCommitInterval(time.Second),
-		// The least that Kafka allows by default. It is how long a killed member's partitions wait.
-		kgo.SessionTimeout(6*time.Second),
-		kgo.HeartbeatInterval(time.Second),
-		kgo.BlockRebalanceOnPoll(),
-		kgo.OnPartitionsAssigned(s.onAssigned),
-		kgo.OnPartitionsRevoked(s.onRevoked),
-		kgo.OnPartitionsLost(s.onLost),
-	)
-	if err != nil {
-		abort()
+	s := &stream{broker: b, sub: sub, assigned: map[topicPartition]chan struct{}{}}
+	if err := s.join(); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -95,6 +69,14 @@ func (b *Broker) checkTopics(ctx context.Context, topics []string) error {
 }
 
 func (s *stream) Fetch(ctx context.Context) ([]broker.Run, error) {
+	runs, err := s.poll(ctx)
+	if errors.Is(err, kerr.UnknownTopicID) {
+		return nil, errors.Join(err, s.rejoin())
+	}
+	return runs, err
+}
+
+func (s *stream) poll(ctx context.Context) ([]broker.Run, error) {
 	// Rebalances wait until each record is tied to the assignment that it was
 	// read under. Tied to a later one, it could acknowledge records that were dropped.
 	fetches := s.client.PollRecords(ctx, maxFetchRecords)
@@ -159,38 +141,4 @@ func (s *stream) Close(ctx context.Context) error {
 		return fmt.Errorf("commit offsets: %w", err)
 	}
 	return nil
-}
-
-func (s *stream) adjustOffsets(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
-	return offsets, applyStart(ctx, s.client, s.start, offsets)
-}
-
-func (s *stream) onAssigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for topic, partitions := range added {
-		for _, partition := range partitions {
-			if tp := (topicPartition{topic, partition}); s.assigned[tp] == nil {
-				s.assigned[tp] = make(chan struct{})
-			}
-		}
-	}
-}
-
-func (s *stream) onRevoked(ctx context.Context, client *kgo.Client, lost map[string][]int32) {
-	s.onLost(ctx, client, lost)
-	_ = client.CommitMarkedOffsets(ctx) // a failure only costs the next owner some duplicates
-}
-
-func (s *stream) onLost(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for topic, partitions := range lost {
-		for _, partition := range partitions {
-			if tp := (topicPartition{topic, partition}); s.assigned[tp] != nil {
-				close(s.assigned[tp])
-				delete(s.assigned, tp)
-			}
-		}
-	}
 }

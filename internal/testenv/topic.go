@@ -31,8 +31,7 @@ func (tp *Topic) Client(opts ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-// Admin calls f with an admin client.
-func (tp *Topic) Admin(f func(*kadm.Client) error) {
+func (tp *Topic) admin(f func(*kadm.Client) error) {
 	tp.t.Helper()
 	client := tp.Client()
 	defer client.Close()
@@ -41,7 +40,7 @@ func (tp *Topic) Admin(f func(*kadm.Client) error) {
 
 // Create creates the topic and waits until it can be used.
 func (tp *Topic) Create(partitions int32, configs map[string]*string) *Topic {
-	tp.Admin(func(admin *kadm.Client) error {
+	tp.admin(func(admin *kadm.Client) error {
 		_, err := admin.CreateTopic(tp.t.Context(), partitions, 1, configs, tp.Name)
 		return err
 	})
@@ -52,6 +51,14 @@ func (tp *Topic) Create(partitions int32, configs map[string]*string) *Topic {
 		return err == nil && ends.Error() == nil && len(ends[tp.Name]) == int(partitions)
 	})
 	return tp
+}
+
+// Delete deletes the topic.
+func (tp *Topic) Delete() {
+	tp.admin(func(admin *kadm.Client) error {
+		_, err := admin.DeleteTopic(tp.t.Context(), tp.Name)
+		return err
+	})
 }
 
 // Record returns a record with the header id. An empty id or key is left out.
@@ -99,7 +106,7 @@ func (tp *Topic) Records() []*kgo.Record {
 // Acknowledged returns the sum of a group's committed offsets in the topic.
 func (tp *Topic) Acknowledged(group string) (sum int) {
 	tp.t.Helper()
-	tp.Admin(func(admin *kadm.Client) error {
+	tp.admin(func(admin *kadm.Client) error {
 		offsets, err := admin.FetchOffsetsForTopics(tp.t.Context(), group, tp.Name)
 		for _, offset := range offsets[tp.Name] {
 			sum += int(max(offset.At, 0))
