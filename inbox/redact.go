@@ -16,8 +16,13 @@ const (
 	maxErrorText = 4000
 )
 
-// Bytes as PostgreSQL prints them, and as Go does with %#v and %v.
-var printedBytes = regexp.MustCompile(`\\x[0-9a-f]{8,}|(0x[0-9a-f]{1,2}, ){3,}0x[0-9a-f]{1,2}|\[(\d{1,3} ){3,}\d{1,3}\]`)
+// printed matches the forms in which a whole payload is printed, other than as it came.
+var printed = regexp.MustCompile(strings.Join([]string{
+	`[{\[]\\*".*[}\]]`,                       // JSON, however it is spaced and escaped
+	`\\x[0-9a-f]{8,}`,                        // bytea
+	`(0x[0-9a-f]{1,2}, ){3,}0x[0-9a-f]{1,2}`, // []byte with %#v
+	`\[(\d{1,3} ){3,}\d{1,3}\]`,              // and with %v
+}, "|"))
 
 // redact returns the text of err for the log, without the batch's payloads or
 // the values in them. Errors quote their input freely, as in
@@ -41,7 +46,7 @@ func redact(err error, batch []*item) string {
 		quoted := strconv.Quote(secret)
 		pairs = append(pairs, secret, "[payload]", quoted[1:len(quoted)-1], "[payload]")
 	}
-	text := strings.NewReplacer(pairs...).Replace(printedBytes.ReplaceAllString(err.Error(), "[payload]"))
+	text := strings.NewReplacer(pairs...).Replace(printed.ReplaceAllString(err.Error(), "[payload]"))
 	return strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "\uFFFD")
 }
 

@@ -46,6 +46,9 @@ func (w *worker) run(ctx, work context.Context) {
 			w.committed(batch, took)
 			continue
 		}
+		if work.Err() != nil {
+			w.log.Warn("gave up on a transaction at the end of the grace period; its messages will come again", "id", batch[0].ID)
+		}
 		if ctx.Err() != nil {
 			return
 		}

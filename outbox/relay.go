@@ -70,6 +70,9 @@ func (r *Relay) Run(ctx context.Context) error {
 	wg.Go(func() { defer close(published); p.publish(ctx, work, read, published) })
 	p.settle(work, published)
 	wg.Wait()
+	if work.Err() != nil {
+		p.log.Warn("gave up at the end of the grace period; the messages in hand stay in the outbox")
+	}
 	p.log.Info("relay stopped", "published", p.published)
 	return nil
 }

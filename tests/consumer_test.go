@@ -160,6 +160,7 @@ func TestTerminateGivesUpOnAHungFunction(t *testing.T) {
 	consumer := s.consumer("--grace", "100ms")
 	s.AwaitCount(1, testenv.LockWaiters)
 	consumer.terminate()
+	require.Contains(t, consumer.Output(), "gave up on a transaction")
 	require.Zero(t, s.Count("onceward.inbox"))
 	require.Zero(t, s.topic.Acknowledged(s.group))
 }
