@@ -57,6 +57,7 @@ func TestBadInputNamesItsCauseAndLosesNothing(t *testing.T) {
 	}
 	common := []badInput{
 		{[]string{"--database", "postgres://app:hunter2@127.0.0.1:port/shop"}, "--database: malformed URL: invalid port", 2},
+		{[]string{"--database", "mysql://app:hunter2@" + nowhere}, "the form is postgres://USER@HOST:PORT/DATABASE", 2},
 		{[]string{"--database", "postgres://app:hunter2@" + nowhere, "--database-wait", "0s"}, nowhere + ": connect: connection refused", 1},
 		{[]string{"--database", strings.Replace(s.URL, s.Password, "hunter2", 1)}, "password authentication failed", 1},
 		{[]string{"--database", strings.Replace(s.URL, s.Name, "other", 1)}, `database \"other\" does not exist`, 1},

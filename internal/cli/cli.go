@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 	"golang.org/x/term"
@@ -64,26 +65,35 @@ func execute[Commands any](program, description string, commands *Commands, flag
 	parser := kong.Must(commands, kong.Name(program), kong.Description(description), kong.DefaultEnvars("ONCEWARD"))
 	command, err := parser.Parse(args)
 	if err != nil {
-		return failUsage(program, err)
+		return failUsage(program, secrets.ReplaceAllString(err.Error(), "${1}${3}xxxxx${2}"))
 	}
 
 	log := newLogger(os.Stderr, flags.LogLevel)
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
-	defer stop()
-	defer context.AfterFunc(ctx, func() {
-		stop()
-		log.Info("stopping once the work in hand is done; a second signal ends it at once")
-	})()
-
+	ctx := untilSignal(log)
 	command.BindTo(ctx, (*context.Context)(nil))
 	err = command.Run(&environment{program: program, stdout: os.Stdout, log: log})
 	if usage, ok := errors.AsType[usageError](err); ok {
-		return failUsage(program, usage)
+		return failUsage(program, usage.Error())
 	} else if err != nil {
 		log.Error(program+" "+command.Command()+" failed", "error", err)
 		return exitFailure
 	}
 	return 0
+}
+
+// untilSignal returns a context that SIGTERM or Ctrl-C ends. A second signal
+// then kills the process, but not at once: wrappers such as timeout send two.
+func untilSignal(log *slog.Logger) context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
+	go func() {
+		<-signals
+		log.Info("stopping once the work in hand is done; another signal ends it sooner")
+		cancel()
+		time.AfterFunc(time.Second, func() { signal.Stop(signals) })
+	}()
+	return ctx
 }
 
 // tidyEnvironment trims the variables that stand for flags, and unsets empty
@@ -106,8 +116,8 @@ func tidyEnvironment() {
 // The parser quotes arguments that it does not expect, and one may be a misplaced URL.
 var secrets = regexp.MustCompile(`(://[^:/]*:).*(@)|(?i)(password\s*=\s*).*`)
 
-func failUsage(program string, err error) int {
-	fmt.Fprintf(os.Stderr, "%s: %s\nSee \"%[1]s --help\".\n", program, secrets.ReplaceAllString(err.Error(), "${1}${3}xxxxx${2}"))
+func failUsage(program, cause string) int {
+	fmt.Fprintf(os.Stderr, "%s: %s\nSee \"%[1]s --help\".\n", program, cause)
 	return exitUsage
 }
 

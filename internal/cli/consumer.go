@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -14,9 +13,9 @@ import (
 
 type consumerRun struct {
 	serviceFlags
-	Group    string   `help:"Consumer group. Instances with the same group share the work." placeholder:"NAME" required:""`
-	Topic    []string `help:"Topic to read. Repeat the flag, or separate names with commas." placeholder:"NAME" required:""`
-	Function string   `help:"SQL function that takes one onceward.message." placeholder:"NAME" required:""`
+	Group    string     `help:"Consumer group. Instances with the same group share the work." placeholder:"NAME" required:""`
+	Topic    topicsFlag `help:"Topics to read, separated by spaces or commas. The flag may be repeated." placeholder:"NAME..." required:""`
+	Function string     `help:"SQL function that takes one onceward.message." placeholder:"NAME" required:""`
 
 	From       startFlag       `help:"Where a new group starts: earliest, latest, a time (2026-01-31T09:00:00Z) or an age (90m, 7d)." default:"earliest"`
 	IDFrom     idFlag          `help:"What identifies a message: header:NAME or json:FIELD. By default the header id or ce_id, else its place in the log." placeholder:"SOURCE" name:"id-from"`
@@ -47,14 +46,10 @@ func (c *consumerRun) Run(ctx context.Context, env *environment) error {
 	})
 }
 
-// tidy trims the names, and checks the flags that have a range. A stray space
+// tidy trims the group, and checks the flags that have a range. A stray space
 // or carriage return would make a new group, which applies every message again.
 func (c *consumerRun) tidy() error {
 	c.Group = strings.TrimSpace(c.Group)
-	for i, topic := range c.Topic {
-		c.Topic[i] = strings.TrimSpace(topic)
-	}
-	c.Topic = slices.DeleteFunc(c.Topic, func(topic string) bool { return topic == "" })
 	switch {
 	case c.Group == "" || len(c.Group) > 255:
 		return errors.New("--group must be 1 to 255 bytes long")

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alecthomas/kong"
 	"github.com/stretchr/testify/require"
 
 	"github.com/onceward/onceward/broker"
@@ -25,6 +26,21 @@ func TestFromAsPeopleTypeIt(t *testing.T) {
 	require.NoError(t, new(startFlag).UnmarshalText([]byte("2026-01-31 09:00:00.123456+02")), "as psql prints it")
 	for _, text := range []string{"", "0", "7", "-1h", "yesterday", "2026-01-31", "2026-01-31 09:00:00"} {
 		require.ErrorContains(t, new(startFlag).UnmarshalText([]byte(text)), "a time with its zone", text)
+	}
+}
+
+func TestTopicsAsPeopleTypeThem(t *testing.T) {
+	t.Parallel()
+	for _, args := range [][]string{
+		{"--topic", "a", "--topic=b", "--other"}, {"--topic", "a", "b", "--other"}, {"--topic=a, b,"}, {"--topic", "a,", "b"},
+	} {
+		var flags struct {
+			Topic topicsFlag
+			Other bool
+		}
+		_, err := kong.Must(&flags).Parse(args)
+		require.NoError(t, err, args)
+		require.Equal(t, topicsFlag{"a", "b"}, flags.Topic, args)
 	}
 }
 

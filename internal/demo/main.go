@@ -28,6 +28,9 @@ func main() {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	err := run(ctx, *bin)
+	if ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
@@ -78,9 +81,6 @@ func run(ctx context.Context, bin string) error {
 
 	fmt.Printf("Writing %d orders from %d connections.\n\n", load.Orders, load.Writers)
 	err = follow(ctx, pool, programs)
-	if ctx.Err() != nil {
-		return errors.New("interrupted")
-	}
 	for _, p := range programs {
 		err = errors.Join(err, p.terminate())
 	}
