@@ -51,8 +51,8 @@ func TestKcatReadsTheSameBytes(t *testing.T) {
 
 func TestKeysGoWhereJavaPutsThem(t *testing.T) {
 	t.Parallel()
-	if _, err := exec.LookPath("java"); err != nil {
-		testenv.Missing(t, "Java")
+	if !testenv.HasJava() {
+		testenv.Missing(t, "Java 17 or later with Maven")
 	}
 	s, javas := newSystem(t, testenv.NewTopic(t, 12)), testenv.NewTopic(t, 12)
 	keys := []string{"", "é", "日本語"}

@@ -89,13 +89,13 @@ func startKafka(changes map[string]string) (*Kafka, error) {
 		}
 		origin = "Apache Kafka from the image " + kafkaImage() + ", through testcontainers"
 		k.server, err = runContainer(ctx, kafkaImage(), "9092/tcp", port, testcontainers.WithEnv(env))
-	case hasJava() && os.Getenv("ONCEWARD_TEST_SERVERS") != "fake":
+	case HasJava() && os.Getenv("ONCEWARD_TEST_SERVERS") != "fake":
 		origin = "Apache Kafka " + kafkajars.Version + " from Maven Central, as a local process"
 		k.server, err = newLocalKafka(ctx, k.Addr, properties)
 	case inCI():
-		err = errors.New("CI needs real Kafka: Docker, or Java 17 or later")
+		err = errors.New("CI needs real Kafka: Docker, or Java 17 or later with Maven")
 	default:
-		origin = "kfake in place of Kafka, which needs Docker or Java 17 or later"
+		origin = "kfake in place of Kafka, which needs Docker, or Java 17 or later with Maven"
 		k.server, err = newFakeKafka(ctx, port, changes)
 	}
 	if err != nil {

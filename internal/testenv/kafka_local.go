@@ -15,8 +15,11 @@ import (
 	"github.com/onceward/onceward/internal/process"
 )
 
-// hasJava reports whether Java is there and is 17 or later, as Kafka needs.
-func hasJava() bool {
+// HasJava reports whether Kafka's jars can be fetched and run: that takes Maven, and Java 17 or later.
+func HasJava() bool {
+	if _, err := exec.LookPath("mvn"); err != nil {
+		return false
+	}
 	output, _ := exec.Command("java", "--version").Output()
 	var name string
 	var major int

@@ -2,10 +2,12 @@ package testenv
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -108,6 +110,9 @@ func (tp *Topic) Acknowledged(group string) (sum int) {
 	tp.t.Helper()
 	tp.admin(func(admin *kadm.Client) error {
 		offsets, err := admin.FetchOffsetsForTopics(tp.t.Context(), group, tp.Name)
+		if errors.Is(err, kerr.GroupIDNotFound) { // how kfake says none
+			return nil
+		}
 		for _, offset := range offsets[tp.Name] {
 			sum += int(max(offset.At, 0))
 		}
