@@ -37,7 +37,7 @@ func (b *Broker) Locate(ctx context.Context, topic string, at time.Time) (broker
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return broker.Position{}, nil
 	} else if err != nil {
-		return nil, classify(err)
+		return nil, err
 	}
 
 	var offsets kadm.ListedOffsets
@@ -91,7 +91,7 @@ func describe(ctx context.Context, client *kgo.Client, topic string) (kadm.Topic
 	metadata, err := kadm.NewClient(client).Metadata(ctx, topic)
 	detail := metadata.Topics[topic]
 	if err := errors.Join(err, detail.Err); err != nil {
-		return detail, fmt.Errorf("describe the topic %s: %w", topic, err)
+		return detail, classify(fmt.Errorf("describe the topic %s: %w", topic, err))
 	}
 	return detail, nil
 }

@@ -62,7 +62,7 @@ func (b *Broker) checkTopics(ctx context.Context, topics []string) error {
 		if _, err := describe(ctx, client, topic); errors.Is(err, kerr.UnknownTopicOrPartition) {
 			b.log.Warn("the topic does not exist yet; waiting for it", "topic", topic)
 		} else if err != nil {
-			return classify(err)
+			return err
 		}
 	}
 	return nil
