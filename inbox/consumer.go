@@ -15,6 +15,7 @@ import (
 
 	"github.com/onceward/onceward/broker"
 	"github.com/onceward/onceward/internal/grace"
+	"github.com/onceward/onceward/internal/pgtext"
 	"github.com/onceward/onceward/internal/retry"
 )
 
@@ -136,7 +137,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 }
 
 func (c *Consumer) validate() error {
-	badName := func(name string) bool { return name == "" || len(name) > 255 || storableID(name) != name }
+	badName := func(name string) bool { return name == "" || len(name) > 255 || !pgtext.Valid(name) }
 	switch {
 	case c.Pool == nil:
 		return errors.New("inbox.Consumer: Pool is required")

@@ -8,13 +8,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/internal/pgtext"
 )
 
 // Message is a message as a handler gets it. A handler must not change its
@@ -91,7 +90,7 @@ func newItem(partition string, d *broker.Delivery, idFrom func(broker.Message) (
 // storableID returns id, or its hash if the inbox could not hold it.
 // onceward.claim does the same for long ids.
 func storableID(id string) string {
-	if len(id) <= 1024 && utf8.ValidString(id) && !strings.ContainsRune(id, 0) {
+	if len(id) <= 1024 && pgtext.Valid(id) {
 		return id
 	}
 	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(id)))

@@ -8,13 +8,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/google/uuid"
 
 	"github.com/onceward/onceward/db"
+	"github.com/onceward/onceward/internal/pgtext"
 )
 
 // Message is a message to publish. Only Topic is required. Key, payload and
@@ -144,13 +144,13 @@ func newRow(m Message) (row, error) {
 	switch {
 	case m.Payload != nil && (!json.Valid(m.Payload) || !utf8.Valid(m.Payload)):
 		return row{}, errors.New("its Payload is not valid JSON: use PayloadBytes for other formats")
-	case !isText(m.Key):
+	case !pgtext.Valid(m.Key):
 		return row{}, errors.New("its Key holds NUL or invalid UTF-8: use KeyBytes for a binary key")
-	case !isText(m.Topic) || !isText(m.IdempotencyKey):
+	case !pgtext.Valid(m.Topic) || !pgtext.Valid(m.IdempotencyKey):
 		return row{}, errors.New("its Topic or IdempotencyKey holds NUL or invalid UTF-8")
 	}
 	for name, value := range m.Headers {
-		if !isText(name) || !isText(value) {
+		if !pgtext.Valid(name) || !pgtext.Valid(value) {
 			return row{}, fmt.Errorf("its header %q holds NUL or invalid UTF-8", name)
 		}
 	}
@@ -163,5 +163,3 @@ func newRow(m Message) (row, error) {
 		Headers: m.Headers, IdempotencyKey: m.IdempotencyKey, DeliverAt: m.DeliverAt.UTC(),
 	}, nil
 }
-
-func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsRune(s, 0) }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -17,6 +16,7 @@ import (
 	"github.com/onceward/onceward/broker"
 	"github.com/onceward/onceward/inbox"
 	"github.com/onceward/onceward/internal/pgerr"
+	"github.com/onceward/onceward/internal/pgtext"
 )
 
 // Payload says which field of onceward.message carries the payload.
@@ -80,10 +80,10 @@ func TrimBOM(payload []byte) []byte { return bytes.TrimPrefix(payload, []byte("\
 
 // text is b as a SQL text value, or NULL if it is absent or binary.
 func text(b []byte) pgtype.Text {
-	if b == nil || !utf8.Valid(b) || bytes.IndexByte(b, 0) >= 0 {
-		return pgtype.Text{}
+	if s := string(b); b != nil && pgtext.Valid(s) {
+		return pgtype.Text{String: s, Valid: true}
 	}
-	return pgtype.Text{String: string(b), Valid: true}
+	return pgtype.Text{}
 }
 
 // headersJSON returns a flat object, in which the last of repeated headers
