@@ -32,6 +32,9 @@ func TimedOut(err error) bool { return Code(err) == "57014" }
 // ServerDown reports whether the server said that it cannot work at present.
 func ServerDown(err error) bool {
 	code := Code(err)
+	if code == "53400" { // a limit on one statement, such as temp_file_limit
+		return false
+	}
 	for _, prefix := range []string{
 		"08",    // connection exception
 		"25006", // read-only, as on a standby
@@ -54,5 +57,6 @@ func Unavailable(err error) bool {
 	}
 	_, network := errors.AsType[net.Error](err)
 	return network || errors.Is(err, context.DeadlineExceeded) ||
-		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed)
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed) ||
+		errors.Is(err, pgconn.ErrReadOnlyConnection)
 }

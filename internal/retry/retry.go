@@ -16,13 +16,13 @@ type Backoff struct{ First, Max time.Duration }
 var Outage = Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}
 
 // Delay returns how long to wait after so many failures in a row. Up to a
-// tenth is added at random, so that processes do not retry in step.
+// tenth is added at random, within the cap, so that processes do not retry in step.
 func (b Backoff) Delay(failures int) time.Duration {
 	delay := b.First
 	for ; failures > 1 && delay < b.Max; failures-- {
 		delay = min(2*delay, b.Max)
 	}
-	return delay + rand.N(delay/10+1)
+	return min(delay+rand.N(delay/10+1), max(b.Max, b.First))
 }
 
 // Sleep waits for d, and returns false if ctx ends first.

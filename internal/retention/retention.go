@@ -1,0 +1,41 @@
+// Package retention paces the pruning of old rows.
+package retention
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/onceward/onceward/internal/retry"
+)
+
+const (
+	maxRows  = 5000
+	slowStep = time.Second
+)
+
+// Step prunes about so many rows in one transaction, and reports whether more may have expired.
+type Step func(ctx context.Context, rows int) (more bool, err error)
+
+// Run prunes in rounds until ctx ends. A round goes step after step while rows
+// are left, so it keeps up with any rate. Its steps remember where they got to,
+// and so pass over locked rows, and dead ones that an old snapshot keeps, once.
+func Run(ctx context.Context, log *slog.Logger, keep time.Duration, newRound func() Step) {
+	rows := maxRows / 8
+	for retry.Sleep(ctx, min(max(keep/2, 100*time.Millisecond), 10*time.Second)) {
+		step := newRound()
+		for more := true; more; {
+			began := time.Now()
+			var err error
+			if more, err = step(ctx, rows); err != nil && ctx.Err() == nil {
+				log.Error("pruning failed, and will be tried again", "error", err)
+			}
+			// Large rows are slow to delete, and a step that always timed out would never progress.
+			if more = more && err == nil; time.Since(began) > slowStep {
+				rows = max(1, rows/4)
+			} else if more {
+				rows = min(2*rows, maxRows)
+			}
+		}
+	}
+}
