@@ -28,16 +28,20 @@ type Server struct {
 	URL string
 	// Origin says which PostgreSQL this is, and where it came from.
 	Origin string
+	// Addr is the host:port in URL.
+	Addr string
 
 	dir, bin string
+	password string
+	settings []string
 	args     []string
 	process  *process.Process
 }
 
 // New creates a cluster and starts it with settings of the form name=value.
 func New(ctx context.Context, settings ...string) (_ *Server, err error) {
-	s := &Server{}
-	if s.dir, err = os.MkdirTemp("", "onceward-postgres-"); err != nil {
+	s := &Server{password: rand.Text(), settings: settings}
+	if s.dir, err = makeDir(); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -45,36 +49,53 @@ func New(ctx context.Context, settings ...string) (_ *Server, err error) {
 			s.Close()
 		}
 	}()
-	if os.Geteuid() == 0 {
-		if err := os.Chown(s.dir, nobody, nobody); err != nil {
-			return nil, err
-		}
-	}
 	if s.bin, s.Origin, err = binaries(s.dir); err != nil {
 		return nil, err
 	}
 
-	password, passwordFile := rand.Text(), filepath.Join(s.dir, "password")
-	if err := os.WriteFile(passwordFile, []byte(password), 0o644); err != nil { // dir is private
+	passwordFile := filepath.Join(s.dir, "password")
+	if err := os.WriteFile(passwordFile, []byte(s.password), 0o644); err != nil { // dir is private
 		return nil, err
 	}
-	data := filepath.Join(s.dir, "data")
-	initdb := Command(filepath.Join(s.bin, "initdb"), "-D", data, "-U", "postgres", "--pwfile", passwordFile,
+	initdb := Command(filepath.Join(s.bin, "initdb"), "-D", s.data(), "-U", "postgres", "--pwfile", passwordFile,
 		"--auth", "scram-sha-256", "--encoding", "UTF8", "--no-locale", "--no-sync")
 	if output, err := initdb.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("initdb: %w\n%s", err, output)
 	}
+	return s, s.firstStart(ctx)
+}
 
+// makeDir makes a temporary directory that belongs to the user who runs the server.
+func makeDir() (string, error) {
+	dir, err := os.MkdirTemp("", "onceward-postgres-")
+	if err != nil || os.Geteuid() != 0 {
+		return dir, err
+	}
+	if err := os.Chown(dir, nobody, nobody); err != nil {
+		return "", errors.Join(err, os.Remove(dir))
+	}
+	return dir, nil
+}
+
+func (s *Server) data() string { return filepath.Join(s.dir, "data") }
+
+// firstStart chooses the port, which the server keeps from then on.
+func (s *Server) firstStart(ctx context.Context) error {
 	port, err := process.FreePort()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s.URL = fmt.Sprintf("postgres://postgres:%s@127.0.0.1:%d/postgres?sslmode=disable", password, port)
-	s.args = []string{"-D", data, "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", ""}
-	for _, setting := range settings {
+	s.Addr = "127.0.0.1:" + strconv.Itoa(port)
+	s.URL = s.urlAt(s.Addr)
+	s.args = []string{"-D", s.data(), "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", ""}
+	for _, setting := range s.settings {
 		s.args = append(s.args, "-c", setting)
 	}
-	return s, s.Start(ctx)
+	return s.Start(ctx)
+}
+
+func (s *Server) urlAt(addr string) string {
+	return fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", s.password, addr)
 }
 
 // Start starts the server and waits until it takes connections.
@@ -101,6 +122,9 @@ func (s *Server) Crash() {
 		s.process.Stop(syscall.SIGQUIT)
 	}
 }
+
+// Log returns what the server has printed since it last started.
+func (s *Server) Log() string { return s.process.Output() }
 
 // Close ends the server and deletes its data.
 func (s *Server) Close() {

@@ -45,7 +45,19 @@ type localKafka struct {
 	process *process.Process
 }
 
-func newLocalKafka(ctx context.Context, addr string, properties map[string]string) (_ server, err error) {
+// newLocalKafka starts a cluster of one node.
+func newLocalKafka(ctx context.Context, addr string, properties map[string]string) (server, error) {
+	controller, err := process.FreePort()
+	if err != nil {
+		return nil, err
+	}
+	properties["listeners"] = fmt.Sprintf("PLAINTEXT://%s,CONTROLLER://127.0.0.1:%d", addr, controller)
+	properties["controller.quorum.voters"] = fmt.Sprintf("1@127.0.0.1:%d", controller)
+	return startKafkaNode(ctx, properties)
+}
+
+// startKafkaNode formats a node's storage and starts it, without waiting for it to answer.
+func startKafkaNode(ctx context.Context, properties map[string]string) (_ *localKafka, err error) {
 	k := &localKafka{}
 	if k.dir, err = os.MkdirTemp("", "onceward-kafka-"); err != nil {
 		return nil, err
@@ -55,12 +67,6 @@ func newLocalKafka(ctx context.Context, addr string, properties map[string]strin
 			k.Close()
 		}
 	}()
-	controller, err := process.FreePort()
-	if err != nil {
-		return nil, err
-	}
-	properties["listeners"] = fmt.Sprintf("PLAINTEXT://%s,CONTROLLER://127.0.0.1:%d", addr, controller)
-	properties["controller.quorum.voters"] = fmt.Sprintf("1@127.0.0.1:%d", controller)
 	properties["log.dirs"] = filepath.Join(k.dir, "data")
 	var text strings.Builder
 	for name, value := range properties {

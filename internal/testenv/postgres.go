@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/url"
+	"strings"
 	"sync"
 	"testing"
 
@@ -118,11 +119,11 @@ func (p *Postgres) Database(t testing.TB) *DB {
 	return d
 }
 
-// EmptyDatabase returns a new database. Its owner is not a superuser, so every
-// test also shows that Onceward needs none.
-func (p *Postgres) EmptyDatabase(t testing.TB) *DB {
+// EmptyDatabase returns a new database, made with any options of CREATE DATABASE.
+// Its owner is not a superuser, so every test also shows that Onceward needs none.
+func (p *Postgres) EmptyDatabase(t testing.TB, options ...string) *DB {
 	owner := (&DB{Name: Name("db"), t: t, server: p}).NewRole()
-	p.admin(t, fmt.Sprintf("CREATE DATABASE %s OWNER %s", owner.Name, owner.Role))
+	p.admin(t, fmt.Sprintf("CREATE DATABASE %s OWNER %s %s", owner.Name, owner.Role, strings.Join(options, " ")))
 	return owner
 }
 

@@ -7,12 +7,13 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"log/slog"
 	"os"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"go.uber.org/goleak"
 )
 
 // patience bounds every wait. It is far above what a healthy run needs.
@@ -38,14 +39,30 @@ func share(s server) {
 	shared.servers = append(shared.servers, s)
 }
 
-// Main is the body of TestMain: it runs the tests and stops the shared servers.
-func Main(m *testing.M) {
-	defer func() {
-		for _, s := range shared.servers {
-			s.Close()
+// Main is the body of TestMain: it runs the tests, stops the shared servers, and
+// fails if a goroutine is left. It returns the exit code.
+func Main(m *testing.M) int {
+	code := m.Run()
+	for _, s := range shared.servers {
+		s.Close()
+	}
+	if code != 0 {
+		return code
+	}
+	// These belong to testcontainers and its connections to the engine.
+	ignored := []goleak.Option{
+		goleak.IgnoreAnyFunction("github.com/testcontainers/testcontainers-go.(*Reaper).connect.func1"),
+		goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"), goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"),
+	}
+	// Clients take a few seconds over closing a connection that has gone silent.
+	for deadline := time.Now().Add(20 * time.Second); ; {
+		if err := goleak.Find(ignored...); err == nil {
+			return 0
+		} else if time.Now().After(deadline) {
+			fmt.Println(err)
+			return 1
 		}
-	}()
-	m.Run()
+	}
 }
 
 func inCI() bool { return os.Getenv("CI") != "" }
@@ -74,9 +91,6 @@ func announce(what string) {
 
 // Name returns a name that no other test uses.
 func Name(prefix string) string { return prefix + "_" + strings.ToLower(rand.Text()[:10]) }
-
-// Logger logs to the test's output.
-func Logger(t testing.TB) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }
 
 // Eventually polls until condition holds, and fails the test if it never does.
 func Eventually(t testing.TB, what string, condition func() bool) {

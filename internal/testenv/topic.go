@@ -46,13 +46,17 @@ func (tp *Topic) Create(partitions int32, configs map[string]*string) *Topic {
 		_, err := admin.CreateTopic(tp.t.Context(), partitions, 1, configs, tp.Name)
 		return err
 	})
+	tp.awaitLeaders(partitions)
+	return tp
+}
+
+func (tp *Topic) awaitLeaders(partitions int32) {
 	Eventually(tp.t, "the topic has its leaders", func() bool {
 		client := tp.Client() // a new one, since a client caches metadata
 		defer client.Close()
 		ends, err := kadm.NewClient(client).ListEndOffsets(tp.t.Context(), tp.Name)
 		return err == nil && ends.Error() == nil && len(ends[tp.Name]) == int(partitions)
 	})
-	return tp
 }
 
 // Delete deletes the topic.
@@ -125,4 +129,47 @@ func (tp *Topic) Acknowledged(group string) (sum int) {
 func (tp *Topic) AwaitAcknowledged(group string, n int) {
 	tp.t.Helper()
 	Eventually(tp.t, "the group has acknowledged its messages", func() bool { return tp.Acknowledged(group) == n })
+}
+
+// Expire removes the first n records of partition 0, as retention would.
+func (tp *Topic) Expire(n int) {
+	tp.admin(func(admin *kadm.Client) error {
+		deleted, err := admin.DeleteRecords(tp.t.Context(), kadm.Offsets{tp.Name: {0: {Topic: tp.Name, At: int64(n)}}})
+		return errors.Join(err, deleted.Error())
+	})
+}
+
+// Grow adds partitions up to total, and waits until they can be used.
+func (tp *Topic) Grow(total int32) {
+	tp.admin(func(admin *kadm.Client) error {
+		updated, err := admin.UpdatePartitions(tp.t.Context(), int(total), tp.Name)
+		return errors.Join(err, updated.Error())
+	})
+	tp.awaitLeaders(total)
+}
+
+// Configure changes one of the topic's settings.
+func (tp *Topic) Configure(name, value string) {
+	tp.admin(func(admin *kadm.Client) error {
+		altered, err := admin.AlterTopicConfigs(tp.t.Context(), []kadm.AlterConfig{{Name: name, Value: &value}}, tp.Name)
+		if err != nil {
+			return err
+		}
+		return altered[0].Err
+	})
+}
+
+// DeleteGroup deletes a stopped group and its offsets.
+func (tp *Topic) DeleteGroup(group string) {
+	tp.admin(func(admin *kadm.Client) error {
+		deleted, err := admin.DeleteGroup(tp.t.Context(), group)
+		return errors.Join(err, deleted.Err)
+	})
+}
+
+// Commit sets a stopped group's offset in partition 0, as another program would.
+func (tp *Topic) Commit(group string, offset int) {
+	tp.admin(func(admin *kadm.Client) error {
+		return admin.CommitAllOffsets(tp.t.Context(), group, kadm.Offsets{tp.Name: {0: {Topic: tp.Name, At: int64(offset), LeaderEpoch: -1}}})
+	})
 }
