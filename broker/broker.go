@@ -3,10 +3,12 @@
 // deduplication are not an adapter's job.
 package broker
 
-// The headers that the relay adds to every message.
+// The headers that the relay adds to messages.
 const (
 	HeaderID        = "id"
 	HeaderCreatedAt = "created_at" // RFC 3339, in UTC
+	HeaderDeliverAt = "deliver_at" // the same, and only on a message that was scheduled
+	HeaderCausedAt  = "caused_at"  // the same, and only on a reply: when the message that it answers fell due
 )
 
 // Message is a message as it travels. Throughout, a nil slice means absent,

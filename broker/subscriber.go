@@ -2,29 +2,45 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
 // Subscriber reads messages from a broker.
 type Subscriber interface {
 	// Locate returns the position in topic of the first messages stored at or
-	// after at. The zero time asks for the topic's present end.
+	// after at. The zero time asks for the topic's present end, and the Unix
+	// epoch for its beginning.
 	Locate(ctx context.Context, topic string, at time.Time) (Position, error)
+
+	// Acknowledged returns what the broker remembers of a group in topic: how
+	// far it got with another program, and whether it has run with Onceward.
+	Acknowledged(ctx context.Context, group, topic string) (foreign Position, own bool, err error)
+
+	// Seek moves what the broker remembers of a group to a position from Locate.
+	// While the group has members, it fails with [ErrGroupActive].
+	Seek(ctx context.Context, group, topic string, to Position) error
 
 	// Subscribe joins a group, whose members share the messages of its topics.
 	Subscribe(ctx context.Context, s Subscription) (Stream, error)
 }
 
-// Position is a place in each partition of a topic, in the adapter's own
-// terms. A partition that it does not name is at its beginning.
-type Position map[string]string
+// ErrGroupActive means that a group has to be stopped first.
+var ErrGroupActive = errors.New("the group still has members")
+
+// Position maps the partitions of a topic, named as in [Run], to the next
+// offset to read. A partition that it does not name is at its beginning.
+type Position map[string]int64
 
 // Subscription says what to read.
 type Subscription struct {
-	Group string
-	// Topics maps each topic to where reading starts if the broker remembers
-	// no acknowledgement from the group.
-	Topics map[string]Position
+	Group  string
+	Topics []string
+	// Saved returns the group's own record of its position in a topic. It is
+	// called whenever this member is given partitions, and each of those starts at
+	// the earlier of that and the last acknowledgement that the broker remembers.
+	// It fails only when ctx ends.
+	Saved func(ctx context.Context, topic string) (Position, error)
 }
 
 // Stream is one member's share of a group's messages.

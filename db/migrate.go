@@ -18,7 +18,7 @@ import (
 )
 
 // Version is the schema version that this build works with.
-const Version = 2
+const Version = 4
 
 const (
 	versionTable = "onceward.schema_version"

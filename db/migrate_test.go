@@ -1,6 +1,8 @@
 package db_test
 
 import (
+	"os"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -11,7 +13,7 @@ import (
 	"github.com/onceward/onceward/internal/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { os.Exit(testenv.Main(m)) }
 
 const versions = "SELECT version_id::text FROM onceward.schema_version ORDER BY id"
 
@@ -30,8 +32,34 @@ func TestTenMigrateAtOnce(t *testing.T) {
 	require.NoError(t, group.Wait())
 
 	require.NoError(t, db.Check(t.Context(), d.Pool))
-	require.Equal(t, []string{"0", "1", "2"}, d.Strings(versions))
+	require.Equal(t, []string{"0", "1", "2", "3", "4"}, d.Strings(versions))
 	require.Equal(t, []string{"77"}, d.Strings("SELECT version_id::text FROM goose_db_version"))
+}
+
+func TestWritersGoOnWhileTenMigrate(t *testing.T) {
+	t.Parallel()
+	d := testenv.SharedPostgres(t).EmptyDatabase(t)
+	all, err := db.Script(0)
+	require.NoError(t, err)
+	later, err := db.Script(1)
+	require.NoError(t, err)
+	d.Do(strings.TrimSuffix(all, later))
+	const enqueue = "INSERT INTO onceward.outbox (topic) VALUES ('t')"
+	d.Tx(enqueue, "SET CONSTRAINTS ALL IMMEDIATE") // a migration that waited for this would stall the others
+
+	var group errgroup.Group
+	for range 10 {
+		group.Go(func() error { return db.Migrate(t.Context(), d.Pool) })
+	}
+	written := 0
+	testenv.Eventually(t, "the schema is current", func() bool {
+		d.Do("SET LOCAL lock_timeout = '5s';" + enqueue)
+		written++
+		return db.Check(t.Context(), d.Pool) == nil
+	})
+	require.NoError(t, group.Wait())
+	require.Equal(t, []string{"0", "1", "2", "3", "4"}, d.Strings(versions))
+	require.Equal(t, written, d.Count("onceward.pending"))
 }
 
 func TestMigrateNeedsOnlyTheSchema(t *testing.T) {
@@ -55,7 +83,7 @@ func TestCheckTellsMissingBehindAndAhead(t *testing.T) {
 	require.NoError(t, db.Migrate(t.Context(), d.Pool))
 	d.Do("DELETE FROM onceward.schema_version WHERE version_id = $1", db.Version)
 	err = db.Check(t.Context(), d.Pool)
-	require.ErrorContains(t, err, "at version 1, and this program needs version 2")
+	require.ErrorContains(t, err, "at version 3, and this program needs version 4")
 	require.True(t, db.NeedsMigration(err))
 
 	d.Do("INSERT INTO onceward.schema_version (version_id, is_applied) VALUES (99, true)")

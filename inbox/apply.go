@@ -4,40 +4,59 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/onceward/onceward/internal/cause"
+	"github.com/onceward/onceward/internal/parking"
 	"github.com/onceward/onceward/internal/pgerr"
+	"github.com/onceward/onceward/internal/pgrun"
 )
 
 const (
 	// A handler that committed would leave the claims of a whole batch with the
 	// effects of a part. So any COMMIT fails while this cursor is open.
 	//
-	// A consumer that freezes, or whose host vanishes, would keep its claims and
-	// so block its successor. The server ends a batch that stays idle.
+	// Statements are limited by statement_timeout, not lock_timeout: EXCEPTION WHEN
+	// OTHERS would catch that, and a function could take our impatience for a
+	// failure of its own and skip its effect.
 	beginBatch = `BEGIN; DECLARE onceward_guard NO SCROLL CURSOR WITH HOLD FOR SELECT onceward.refuse_commit();
-SELECT set_config(name, '%d', true) FROM (VALUES ('idle_in_transaction_session_timeout')) s (name) WHERE current_setting(name) = '0'`
-	commitBatch   = `CLOSE onceward_guard; ` + commitDurably
-	commitDurably = `SELECT onceward.commit_durably(); COMMIT`
+SELECT onceward.begin_batch(convert_from(decode('%x', 'hex'), 'UTF8'), %d, %d)`
 
-	// Not lock_timeout: EXCEPTION WHEN OTHERS would catch that, and a function
-	// could take our impatience for a failure of its own and skip its effect.
-	limitStatements = `; SET LOCAL statement_timeout = %d`
+	// Deferred triggers are run before COMMIT, which no timeout would interrupt.
+	commitBatch = `SET CONSTRAINTS ALL IMMEDIATE; CLOSE onceward_guard; SELECT onceward.commit_durably(); COMMIT`
+
+	// quickLimit is how long a message gets at first. It bounds how long a frozen
+	// process keeps its claims, and how long a silent connection goes unnoticed.
+	// A message that needs more is parked and run again, with the whole of its timeout.
+	quickLimit = 8 * time.Second
+	// idleSlack is how much longer than its limit the server lets a transaction idle.
+	idleSlack = 2 * time.Second
 )
 
 // applier commits batches.
 type applier struct {
-	pool         *pgxpool.Pool
-	group        string
-	handler      Handler
-	batchHandler BatchHandler
-	// idleLimit ends a transaction that sends nothing for so long, unless the
-	// database has a limit of its own.
-	idleLimit time.Duration
+	*Consumer // with its defaults
+	policy    parking.Policy
+
+	epoch     string
+	asciiOnly bool
+}
+
+func newApplier(c *Consumer) applier {
+	return applier{Consumer: c, policy: parking.NewPolicy(c.MaxAttempts, c.RetryDelay, c.Logger)}
+}
+
+func (a *applier) identifier() identifier {
+	return identifier{group: a.Group, idFrom: a.IDFrom, asciiOnly: a.asciiOnly}
+}
+
+// outcome is what a committed batch did.
+type outcome struct {
+	timing
+	handled int
+	parked  []*item
 }
 
 // timing is where a batch spent its time.
@@ -47,6 +66,9 @@ type timing struct{ claim, handler time.Duration }
 type failure struct {
 	err     error
 	culprit *item // nil if it could be any of them
+
+	overdue   bool // the handler took longer than it was given
+	abandoned bool // and has not returned
 	// disconnected means that the handler may only have noticed an outage.
 	disconnected bool
 }
@@ -54,70 +76,124 @@ type failure struct {
 func (f *failure) Error() string { return f.err.Error() }
 func (f *failure) Unwrap() error { return f.err }
 
-// apply claims the batch, handles its new messages and commits, in one
-// transaction. If patience is not zero, it limits each statement.
-func (a *applier) apply(ctx context.Context, batch []*item, patience time.Duration) (took timing, err error) {
-	options := pgx.TxOptions{BeginQuery: fmt.Sprintf(beginBatch, a.idleLimit.Milliseconds()), CommitQuery: commitBatch}
-	if patience > 0 {
-		options.BeginQuery += fmt.Sprintf(limitStatements, patience.Milliseconds())
+var errNotPerformed = errors.New("the external handler has yet to run")
+
+// apply finishes a batch, or none of it. patience limits each statement and each call of the handler.
+func (a *applier) apply(ctx context.Context, batch []*item, patience time.Duration) (outcome, error) {
+	head := batch[0]
+	if head.place != 0 && head.setback != nil {
+		return outcome{parked: batch}, a.recordSetback(ctx, head)
 	}
+	done, err := a.transact(ctx, batch, patience)
+	if !errors.Is(err, errNotPerformed) {
+		return done, err
+	}
+
+	// That transaction was rolled back, and has only shown that the message is new and its turn has come.
+	f := a.supervise(ctx, a.HandlerTimeout, func(ctx context.Context) (*item, error) {
+		m := a.messageOf(head)
+		return head, catchPanic(func() error { return a.ExternalHandler(m.Context(ctx), m) })
+	})
+	if f != nil {
+		return done, f
+	}
+	head.performed = true
+	return a.transact(ctx, batch, patience)
+}
+
+// transact claims the batch, handles its new messages and commits, in one transaction.
+func (a *applier) transact(ctx context.Context, batch []*item, patience time.Duration) (done outcome, err error) {
+	prompt, cancel := context.WithTimeout(ctx, pgrun.Timeout)
+	defer cancel()
 	// Not pool.BeginTx, which gives the connection away as soon as the
 	// transaction ends, while the handler may still hold it.
-	conn, err := a.pool.Acquire(ctx)
+	conn, err := a.Pool.Acquire(prompt)
 	if err != nil {
-		return took, fmt.Errorf("connect: %w", err)
+		return done, fmt.Errorf("connect: %w", err)
 	}
 	defer conn.Release()
-	tx, err := conn.BeginTx(ctx, options)
+	socket, limit := conn.Conn().PgConn().Conn(), max(patience, quickLimit)+idleSlack
+	tx, err := conn.BeginTx(prompt, pgx.TxOptions{
+		BeginQuery:  fmt.Sprintf(beginBatch, a.Group, patience.Milliseconds(), limit.Milliseconds()),
+		CommitQuery: commitBatch,
+	})
 	if err != nil {
-		return took, fmt.Errorf("begin a transaction: %w", err)
+		return done, fmt.Errorf("begin a transaction: %w", err)
 	}
-	defer tx.Rollback(ctx)
+	abandoned := false
+	defer func() {
+		if abandoned { // the connection is the handler's for good, and no longer the pool's
+			conn.Hijack()
+			_ = socket.Close()
+		} else if err != nil {
+			ctx, cancel := context.WithTimeout(ctx, pgrun.Timeout)
+			defer cancel()
+			_ = tx.Rollback(ctx)
+		}
+	}()
 
 	began := time.Now()
-	fresh, err := claim(ctx, tx, a.group, batch)
+	var items []*item
+	if batch[0].place != 0 {
+		items, err = a.unpark(prompt, tx, batch)
+	} else {
+		items, done.parked, err = a.sortOut(prompt, tx, batch)
+	}
 	if err != nil {
-		return took, err
+		return done, err
 	}
-	took.claim = time.Since(began)
+	done.claim, done.handled = time.Since(began), len(items)
 
-	if culprit, err := a.handle(ctx, &loan{tx: tx, patience: patience}, fresh); err != nil {
-		// pgx also closes the connection when a handler's own context ends.
-		gaveUp := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
-		return took, &failure{err: err, culprit: culprit, disconnected: tx.Conn().IsClosed() && !gaveUp}
+	if len(items) > 0 && a.ExternalHandler == nil {
+		f := a.supervise(ctx, patience, func(ctx context.Context) (*item, error) {
+			return a.handle(ctx, &loan{tx: tx, patience: patience}, items)
+		})
+		if f != nil {
+			// pgx also closes the connection when a handler's own context ends.
+			gaveUp := errors.Is(f, context.DeadlineExceeded) || errors.Is(f, context.Canceled)
+			abandoned, f.disconnected = f.abandoned, !f.abandoned && tx.Conn().IsClosed() && (f.overdue || !gaveUp)
+			return done, f
+		}
+	} else if len(items) > 0 && !items[0].performed {
+		return done, errNotPerformed
 	}
-	took.handler = time.Since(began) - took.claim
+	done.handler = time.Since(began) - done.claim
 
 	// If the answer is lost, the next try finds out from the claims.
-	if err := tx.Commit(ctx); pgerr.Code(err) != "" {
-		return took, &failure{err: fmt.Errorf("commit: %w", explainCommit(err))}
+	committing, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	began = time.Now()
+	if err := tx.Commit(committing); pgerr.Code(err) != "" && len(items) > 0 && a.ExternalHandler == nil {
+		return done, &failure{err: fmt.Errorf("commit: %w", explainCommit(err)), overdue: time.Since(began) >= patience}
 	} else if err != nil {
-		return took, fmt.Errorf("commit: %w", err)
+		return done, fmt.Errorf("commit: %w", err)
 	}
-	return took, nil
+	return done, nil
 }
 
 func (a *applier) handle(ctx context.Context, l *loan, items []*item) (culprit *item, err error) {
-	if a.batchHandler != nil && len(items) > 0 {
+	if a.BatchHandler != nil {
 		msgs := make([]Message, len(items))
 		for i, it := range items {
-			msgs[i] = it.Message
+			msgs[i] = a.messageOf(it)
 		}
-		return nil, l.lend(func(tx pgx.Tx) error { return a.batchHandler(ctx, tx, msgs) })
+		return nil, l.lend(ctx, new(cause.Cause), func(ctx context.Context, tx pgx.Tx) error { return a.BatchHandler(ctx, tx, msgs) })
 	}
 	for _, it := range items {
-		if err := l.lend(func(tx pgx.Tx) error { return a.handler(ctx, tx, it.Message) }); err != nil {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		m := a.messageOf(it)
+		if err := l.lend(ctx, m.cause, func(ctx context.Context, tx pgx.Tx) error { return a.Handler(ctx, tx, m) }); err != nil {
 			return it, err
 		}
 	}
 	return nil, nil
 }
 
-func catchPanic(f func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
-		}
-	}()
-	return f()
+// messageOf returns the message for one run of the handler, which counts its replies from zero.
+func (a *applier) messageOf(it *item) Message {
+	m := it.Message
+	m.cause = &cause.Cause{Group: a.Group, Topic: m.Topic, ID: m.ID, Origin: it.origin}
+	return m
 }

@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/internal/pgerr"
 	"github.com/onceward/onceward/internal/testenv"
 )
 
@@ -17,9 +19,15 @@ import (
 func items(pairs ...string) (batch []*item) {
 	for i := 0; i < len(pairs); i += 2 {
 		d := broker.Delivery{Message: broker.Message{ID: pairs[i], Topic: "t", Payload: []byte(pairs[i+1])}}
-		batch = append(batch, new(newItem("p", &d, nil)))
+		batch = append(batch, new(identifier{group: "g"}.newItem("p", &d)))
 	}
 	return batch
+}
+
+func applierOf(t *testing.T, d *testenv.DB, handler Handler) *applier {
+	a := newApplier(Consumer{Pool: d.Pool, Group: "g", Handler: handler, Logger: testenv.Logger(t)}.withDefaults())
+	a.epoch = d.Strings("SELECT onceward.epoch('g')")[0]
+	return &a
 }
 
 func TestNoHandlerCanCommitABatch(t *testing.T) {
@@ -63,13 +71,13 @@ func TestNoHandlerCanCommitABatch(t *testing.T) {
 			return err
 		}, "close its rows"},
 	} {
-		a := applier{pool: d.Pool, group: "g", handler: func(ctx context.Context, tx pgx.Tx, m Message) error {
+		a := applierOf(t, d, func(ctx context.Context, tx pgx.Tx, m Message) error {
 			if m.ID == "2" {
 				return c.misdeed(ctx, tx, m)
 			}
 			return record(ctx, tx, m)
-		}}
-		_, err := a.apply(t.Context(), items("1", "", "2", "", "3", ""), 0)
+		})
+		_, err := a.apply(t.Context(), items("1", "", "2", "", "3", ""), time.Minute)
 		require.ErrorContains(t, err, c.cause, name)
 		require.ErrorAs(t, err, new(*failure), name)
 		require.Zero(t, d.Count("onceward.inbox"), name)
@@ -81,11 +89,11 @@ func TestNoHandlerCanCommitABatch(t *testing.T) {
 func TestAHandlerMayUseSavepoints(t *testing.T) {
 	t.Parallel()
 	d := effectsDatabase(t)
-	a := applier{pool: d.Pool, group: "g", handler: func(ctx context.Context, tx pgx.Tx, m Message) error {
+	a := applierOf(t, d, func(ctx context.Context, tx pgx.Tx, m Message) error {
 		require.Error(t, pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { _, err := tx.Exec(ctx, "SELECT 1/0"); return err }))
 		return pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return record(ctx, tx, m) })
-	}}
-	_, err := a.apply(t.Context(), items("1", "a", "2", "b"), 0)
+	})
+	_, err := a.apply(t.Context(), items("1", "a", "2", "b"), time.Minute)
 	require.NoError(t, err)
 	require.Equal(t, []string{"a", "b"}, effects(d))
 }
@@ -94,10 +102,10 @@ func TestASavepointCannotSwallowTheBatchsTimeout(t *testing.T) {
 	t.Parallel()
 	d := effectsDatabase(t)
 	d.Tx("LOCK effect")
-	a := applier{pool: d.Pool, group: "g", handler: func(ctx context.Context, tx pgx.Tx, m Message) error {
+	a := applierOf(t, d, func(ctx context.Context, tx pgx.Tx, m Message) error {
 		_ = pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return record(ctx, tx, m) })
 		return nil
-	}}
+	})
 	_, err := a.apply(t.Context(), items("1", "", "2", ""), minPatience)
 	require.Error(t, err)
 	require.Zero(t, d.Count("onceward.inbox"))
@@ -106,13 +114,18 @@ func TestASavepointCannotSwallowTheBatchsTimeout(t *testing.T) {
 func TestAFrozenBatchLosesItsClaims(t *testing.T) {
 	t.Parallel()
 	d := effectsDatabase(t)
-	successor := applier{pool: d.Pool, group: "g", handler: record}
-	frozen := applier{pool: d.Pool, group: "g", idleLimit: time.Second, handler: func(ctx context.Context, tx pgx.Tx, m Message) error {
-		_, err := successor.apply(ctx, items("1", "a"), time.Minute)
-		require.NoError(t, err)
+	successor := applierOf(t, d, record)
+	frozen := applierOf(t, d, func(ctx context.Context, tx pgx.Tx, m Message) error {
+		for {
+			if _, err := successor.apply(t.Context(), items("1", "a"), time.Minute); !pgerr.Contended(err) {
+				assert.NoError(t, err)
+				break
+			}
+		}
 		return record(ctx, tx, m)
-	}}
-	_, err := frozen.apply(t.Context(), items("1", "a"), 0)
+	})
+	frozen.quickLimit = time.Hour // a frozen process could not give up on its handler, so only the server ends this
+	_, err := frozen.apply(t.Context(), items("1", "a"), quickLimit)
 	require.Error(t, err)
 	require.Equal(t, []string{"a"}, effects(d))
 }
@@ -121,28 +134,13 @@ func TestDuplicatesAreDroppedAndCounted(t *testing.T) {
 	t.Parallel()
 	d := effectsDatabase(t)
 	d.Do("SELECT onceward.claim('g', 't', 'claimed')")
-	a := applier{pool: d.Pool, group: "g", handler: record}
+	a := applierOf(t, d, record)
 	for _, batch := range [][]*item{items("1", "a", "2", "b", "1", "a"), items("2", "b", "3", "c", "2", "b", "claimed", "d")} {
-		_, err := a.apply(t.Context(), batch, 0)
+		_, err := a.apply(t.Context(), batch, time.Minute)
 		require.NoError(t, err)
 	}
 	require.Equal(t, []string{"a", "b", "c"}, effects(d))
 	require.Equal(t, []string{"2", "3", "1", "2"}, d.Strings("SELECT deliveries::text FROM onceward.inbox ORDER BY message_id"))
-}
-
-func TestAReusedIDIsNotADuplicate(t *testing.T) {
-	t.Parallel()
-	d := effectsDatabase(t)
-	a := applier{pool: d.Pool, group: "g", handler: record}
-	_, err := a.apply(t.Context(), items("1", "a"), 0)
-	require.NoError(t, err)
-
-	for _, batch := range [][]*item{items("2", "b", "1", "other"), items("2", "b", "2", "other")} {
-		_, err = a.apply(t.Context(), batch, 0)
-		f, _ := errors.AsType[*failure](err)
-		require.Equal(t, &failure{err: errReusedID, culprit: batch[1]}, f)
-	}
-	require.Equal(t, []string{"a"}, effects(d))
 }
 
 func TestBatchesCommitDurably(t *testing.T) {
@@ -150,8 +148,8 @@ func TestBatchesCommitDurably(t *testing.T) {
 	server := testenv.OwnPostgres(t, "synchronous_commit=off", "wal_writer_delay=10s", "bgwriter_lru_maxpages=0", "autovacuum=off")
 	d := server.Database(t)
 	d.Superuser().Do("CHECKPOINT")
-	a := applier{pool: d.Pool, group: "g", handler: func(context.Context, pgx.Tx, Message) error { return nil }}
-	_, err := a.apply(t.Context(), items("1", ""), 0)
+	a := applierOf(t, d, func(context.Context, pgx.Tx, Message) error { return nil })
+	_, err := a.apply(t.Context(), items("1", ""), time.Minute)
 	require.NoError(t, err)
 
 	server.Crash()

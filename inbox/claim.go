@@ -4,86 +4,155 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/onceward/onceward/internal/parking"
 )
 
-// claimBatch records a batch's ids, and returns those that have been delivered
-// more than once. An id that another transaction has claimed makes it wait for
-// that one's outcome. The unique index is its only access path, so it has no
-// plan that stale statistics could spoil.
-const claimBatch = `
-WITH claimed AS (
-    INSERT INTO onceward.inbox AS i (consumer_group, topic, message_id, fingerprint, origin_at, deliveries)
-    SELECT $1::text, * FROM unnest($2::text[], $3::text[], $4::bigint[], $5::timestamptz[], $6::integer[])
-    ON CONFLICT ON CONSTRAINT inbox_once DO UPDATE SET deliveries = i.deliveries + excluded.deliveries
-    RETURNING topic, message_id, fingerprint, deliveries
+const (
+	claimBatch = `SELECT * FROM onceward.claim_batch($1::text, $2::text[], $3::text[], $4::bigint[], $5::timestamptz[], $6::integer[])`
+	admitBatch = `SELECT * FROM onceward.admit($1::text, $2::uuid[])`
 )
-SELECT * FROM claimed WHERE deliveries > 1`
 
-var errReusedID = errors.New("its id was already used by a message with another key or payload, so it is not a duplicate: " +
-	"say what identifies a message with --id-from or Consumer.IDFrom")
+// errSplit means that a batch holds two messages with one id. Only the inbox can say which came first.
+var errSplit = errors.New("two different messages have the same id")
 
 type claimKey struct{ topic, id string }
 
-// claim records the batch in the inbox and returns the messages that are new to the group, in order.
-func claim(ctx context.Context, tx pgx.Tx, group string, batch []*item) ([]*item, error) {
-	var (
-		index        = make(map[claimKey]int, len(batch))
-		distinct     = make([]*item, 0, len(batch))
-		topics       = make([]string, 0, len(batch))
-		ids          = make([]string, 0, len(batch))
-		fingerprints = make([]pgtype.Int8, 0, len(batch))
-		origins      = make([]time.Time, 0, len(batch))
-		copies       = make([]int32, 0, len(batch))
-	)
-	for _, it := range batch {
-		if it.unfit != nil {
-			return nil, &failure{err: it.unfit, culprit: it}
+func (it *item) key() claimKey { return claimKey{it.Topic, it.claimID} }
+
+// admission is what the database says of a batch.
+type admission struct {
+	fresh    []*item // new to the group, in order
+	held     map[parking.Lane]bool
+	prunedTo map[string]time.Time // by topic
+}
+
+func (ad admission) tooOld(it *item) bool {
+	prunedTo, pruned := ad.prunedTo[it.Topic]
+	return pruned && !it.earliest.After(prunedTo)
+}
+
+// claim records the batch in the inbox. A message that reuses another's id is
+// claimed under an id of its own, so that it is parked once however often it comes.
+func (a *applier) claim(ctx context.Context, tx pgx.Tx, batch []*item) (admission, error) {
+	var queries pgx.Batch
+	c, err := newClaims(batch)
+	if err != nil {
+		return admission{}, err
+	}
+	queueClaim(&queries, a.Group, c)
+	ad, err := a.admit(ctx, tx, &queries, batch)
+	if err != nil {
+		return ad, err
+	}
+	if len(c.reused) > 0 {
+		for _, it := range c.reused {
+			it.claimID = storableID(fmt.Sprintf("%s#%016x", it.ID, uint64(it.fingerprint.Int64)))
+			it.lane = parking.KeyLane(a.Group, it.Topic, it.Key, it.claimID)
+			it.doubted(reusedID)
 		}
-		if i, ok := index[claimKey{it.Topic, it.ID}]; ok {
-			if differ(it.fingerprint, fingerprints[i]) {
-				return nil, &failure{err: errReusedID, culprit: it}
-			}
-			copies[i]++
+		again, _ := newClaims(c.reused) // they are distinct
+		queries = pgx.Batch{}
+		queueClaim(&queries, a.Group, again)
+		if ad, err = a.admit(ctx, tx, &queries, batch); err != nil {
+			return ad, err
+		}
+		c.known = append(c.known, again.known...)
+	}
+	ad.fresh = c.distinct
+	if len(c.known) > 0 {
+		known := make(map[*item]bool, len(c.known))
+		for _, it := range c.known {
+			known[it] = true
+		}
+		ad.fresh = slices.DeleteFunc(ad.fresh, func(it *item) bool { return known[it] })
+	}
+	return ad, nil
+}
+
+// claims is the distinct ids of a batch, and then what the inbox knew of them.
+type claims struct {
+	index    map[claimKey]int
+	distinct []*item
+	origins  []time.Time
+	copies   []int32
+
+	known, reused []*item
+}
+
+func newClaims(batch []*item) (*claims, error) {
+	c := &claims{index: make(map[claimKey]int, len(batch))}
+	for _, it := range batch {
+		i, repeated := c.index[it.key()]
+		if !repeated {
+			c.index[it.key()] = len(c.distinct)
+			c.distinct, c.origins, c.copies = append(c.distinct, it), append(c.origins, it.origin), append(c.copies, 1)
 			continue
 		}
-		index[claimKey{it.Topic, it.ID}] = len(distinct)
-		distinct, topics, ids = append(distinct, it), append(topics, it.Topic), append(ids, it.ID)
-		fingerprints, origins, copies = append(fingerprints, it.fingerprint), append(origins, it.CreatedAt), append(copies, 1)
-	}
-
-	var (
-		key        claimKey
-		stored     pgtype.Int8
-		deliveries int32
-		known      = make([]bool, len(distinct))
-		reused     *item
-	)
-	rows, _ := tx.Query(ctx, claimBatch, group, topics, ids, fingerprints, origins, copies) // ForEachRow reports the error
-	_, err := pgx.ForEachRow(rows, []any{&key.topic, &key.id, &stored, &deliveries}, func() error {
-		i := index[key]
-		known[i] = deliveries > copies[i]
-		if reused == nil && differ(stored, fingerprints[i]) {
-			reused = distinct[i]
+		if differ(it.fingerprint, c.distinct[i].fingerprint) {
+			return nil, &failure{err: errSplit, culprit: it}
 		}
-		return nil
+		if c.copies[i]++; it.origin.After(c.origins[i]) {
+			c.origins[i] = it.origin
+		}
+	}
+	return c, nil
+}
+
+func queueClaim(queries *pgx.Batch, group string, c *claims) {
+	n := len(c.distinct)
+	topics, ids, fingerprints := make([]string, n), make([]string, n), make([]pgtype.Int8, n)
+	for i, it := range c.distinct {
+		topics[i], ids[i], fingerprints[i] = it.Topic, it.claimID, it.fingerprint
+	}
+	queries.Queue(claimBatch, group, topics, ids, fingerprints, c.origins, c.copies).Query(func(rows pgx.Rows) error {
+		var key claimKey
+		var stored pgtype.Int8
+		var deliveries int32
+		_, err := pgx.ForEachRow(rows, []any{&key.topic, &key.id, &stored, &deliveries}, func() error {
+			if i := c.index[key]; differ(stored, fingerprints[i]) {
+				c.reused = append(c.reused, c.distinct[i])
+			} else if deliveries > c.copies[i] {
+				c.known = append(c.known, c.distinct[i])
+			}
+			return nil
+		})
+		return err
 	})
-	if err != nil {
-		return nil, fmt.Errorf("claim messages: %w", err)
-	} else if reused != nil {
-		return nil, &failure{err: errReusedID, culprit: reused}
-	}
-
-	fresh := distinct[:0]
-	for i, it := range distinct {
-		if !known[i] {
-			fresh = append(fresh, it)
-		}
-	}
-	return fresh, nil
 }
 
 func differ(a, b pgtype.Int8) bool { return a.Valid && b.Valid && a.Int64 != b.Int64 }
+
+// admit sends queries, and after them asks which of the keys of batch are held.
+func (a *applier) admit(ctx context.Context, tx pgx.Tx, queries *pgx.Batch, batch []*item) (admission, error) {
+	var (
+		lanes, held []parking.Lane
+		epoch       string
+		topics      []string
+		times       []time.Time
+	)
+	for _, it := range batch {
+		if it.Key != nil {
+			lanes = append(lanes, it.lane)
+		}
+	}
+	queries.Queue(admitBatch, a.Group, lanes).QueryRow(func(row pgx.Row) error { return row.Scan(&epoch, &held, &topics, &times) })
+	if err := tx.SendBatch(ctx, queries).Close(); err != nil {
+		return admission{}, fmt.Errorf("claim messages: %w", err)
+	} else if epoch != a.epoch {
+		return admission{}, errNewEpoch
+	}
+	ad := admission{held: map[parking.Lane]bool{}, prunedTo: map[string]time.Time{}}
+	for _, lane := range held {
+		ad.held[lane] = true
+	}
+	for i, topic := range topics {
+		ad.prunedTo[topic] = times[i]
+	}
+	return ad, nil
+}

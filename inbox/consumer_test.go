@@ -45,8 +45,11 @@ func TestEachOnceAndInKeyOrder(t *testing.T) {
 	bothKinds(t, func(t *testing.T, with func(Handler) Consumer) {
 		f := newFixture(t, 3)
 		f.topic.Produce(append(numbered(1, 2000, 50), numbered(1000, 3000, 50)...)...)
-		f.start(with(record))
+		c, log := with(record), testenv.NewLog(t)
+		c.Logger = log.Logger
+		f.start(c)
 		f.topic.AwaitAcknowledged(f.group, 4001)
+		require.Zero(t, log.Count("level=WARN")+log.Count("level=ERROR"))
 
 		requireOnceInOrder(t, f.DB, 3000)
 		require.Less(t, f.Count("(SELECT DISTINCT tx FROM effect) t"), 3000, "messages share transactions")
@@ -65,37 +68,6 @@ func TestBatchSizeOneInEveryQueryMode(t *testing.T) {
 		f.AwaitCount(1, "onceward.inbox WHERE deliveries = 2")
 		f.AwaitCount(20, "(SELECT DISTINCT tx FROM effect) t")
 	}
-}
-
-func TestAFailingMessageIsRetriedInPlace(t *testing.T) {
-	t.Parallel()
-	bothKinds(t, func(t *testing.T, with func(Handler) Consumer) {
-		f := newFixture(t, 1)
-		f.topic.Produce(numbered(1, 100, 1)...)
-		var mended atomic.Bool
-		var attempts atomic.Int64
-		f.start(with(func(ctx context.Context, tx pgx.Tx, m Message) error {
-			if err := record(ctx, tx, m); err != nil {
-				return err
-			}
-			if m.ID != "45" {
-				if m.Attempt != 1 {
-					t.Errorf("message %s was charged for its neighbour", m.ID)
-				}
-			} else if attempts.Store(int64(m.Attempt)); !mended.Load() {
-				return errors.New("not yet")
-			}
-			return nil
-		}))
-
-		testenv.Eventually(t, "it has failed three times", func() bool { return attempts.Load() > 3 })
-		f.topic.AwaitAcknowledged(f.group, 44)
-		requireOnceInOrder(t, f.DB, 44)
-
-		mended.Store(true)
-		f.topic.AwaitAcknowledged(f.group, 100)
-		requireOnceInOrder(t, f.DB, 100)
-	})
 }
 
 func TestWorkersTakeKeysSideBySide(t *testing.T) {
@@ -264,12 +236,12 @@ func TestAnotherInstanceTakesOverAFailingMessage(t *testing.T) {
 		failing.Store(true)
 		return errors.New("a bad deploy")
 	}})
-	testenv.Eventually(t, "the first instance is stuck", failing.Load)
+	testenv.Eventually(t, "the first instance is failing", failing.Load)
 
 	f.start(Consumer{})
-	testenv.Eventually(t, "the second takes a partition", func() bool { return f.Count("effect") > 0 })
+	testenv.Eventually(t, "the second has work", func() bool { return f.Count("effect") > 0 })
 	stop()
-	f.topic.AwaitAcknowledged(f.group, 100)
+	f.AwaitCount(100, "effect")
 	requireOnceInOrder(t, f.DB, 100)
 }
 

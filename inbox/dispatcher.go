@@ -4,10 +4,15 @@ import (
 	"context"
 	"hash/maphash"
 	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/health"
+	"github.com/onceward/onceward/internal/position"
 	"github.com/onceward/onceward/internal/retry"
 )
 
@@ -22,18 +27,21 @@ const (
 
 // dispatcher fetches messages and deals them out to the workers by key.
 type dispatcher struct {
-	queues []chan *item
-	idFrom func(broker.Message) (string, error)
+	queues     []chan *item
+	identifier identifier
 
-	room       *semaphore.Weighted
+	room    *semaphore.Weighted
+	full    atomic.Bool // while it waits for room
+	seed    maphash.Seed
+	keyless uint64 // how many have been dealt
+
+	mu         sync.Mutex
 	partitions map[string]*progress
-	seed       maphash.Seed
-	keyless    uint64 // how many have been dealt
 }
 
-func newDispatcher(workers int, idFrom func(broker.Message) (string, error)) *dispatcher {
+func newDispatcher(workers int, identifier identifier) *dispatcher {
 	d := &dispatcher{
-		idFrom:     idFrom,
+		identifier: identifier,
 		room:       semaphore.NewWeighted(maxHeldBytes),
 		partitions: map[string]*progress{},
 		seed:       maphash.MakeSeed(),
@@ -44,12 +52,13 @@ func newDispatcher(workers int, idFrom func(broker.Message) (string, error)) *di
 	return d
 }
 
-func (d *dispatcher) run(ctx context.Context, stream broker.Stream, log *slog.Logger) {
+func (d *dispatcher) run(ctx context.Context, stream broker.Stream, log *slog.Logger, loop *health.Loop) {
 	for ctx.Err() == nil {
 		_ = retry.Forever(ctx, log, func() error {
+			loop.Report(nil) // a fetch may wait for ever on a quiet topic, so the last error cannot stand
 			runs, err := stream.Fetch(ctx)
 			for _, fetched := range runs {
-				if !d.deal(ctx, fetched) {
+				if !d.deal(ctx, fetched, loop) {
 					return ctx.Err()
 				}
 			}
@@ -58,26 +67,33 @@ func (d *dispatcher) run(ctx context.Context, stream broker.Stream, log *slog.Lo
 				log.Error("part of a fetch failed", "error", err)
 				return nil
 			}
+			loop.Report(err)
 			return err
 		})
 	}
 }
 
 // deal queues the messages of a run, and returns false if ctx ends first.
-func (d *dispatcher) deal(ctx context.Context, fetched broker.Run) bool {
+func (d *dispatcher) deal(ctx context.Context, fetched broker.Run, loop *health.Loop) bool {
 	size := min(heldBytes(fetched.Deliveries), maxHeldBytes)
-	if d.room.Acquire(ctx, size) != nil {
-		return false
+	if !d.room.TryAcquire(size) {
+		d.full.Store(true)
+		if d.room.Acquire(ctx, size) != nil {
+			return false
+		}
+		d.full.Store(false)
 	}
-	if d.partitions[fetched.Partition] == nil {
-		d.partitions[fetched.Partition] = &progress{}
-	}
-	r := d.partitions[fetched.Partition].add(fetched, func() { d.room.Release(size) })
+	r := d.progressOf(fetched.Partition).add(fetched, func() { d.room.Release(size) })
 
 	items := make([]item, len(fetched.Deliveries))
+	_ = loop.Do(time.Minute, func() error { // IDFrom is the user's code, and could hang
+		for i := range items {
+			items[i] = d.identifier.newItem(fetched.Partition, &fetched.Deliveries[i])
+		}
+		return nil
+	})
 	for i := range items {
 		it := &items[i]
-		*it = newItem(fetched.Partition, &fetched.Deliveries[i], d.idFrom)
 		it.run, it.index = r, i
 		select {
 		case d.queueFor(it.Key) <- it:
@@ -86,6 +102,32 @@ func (d *dispatcher) deal(ctx context.Context, fetched broker.Run) bool {
 		}
 	}
 	return true
+}
+
+func (d *dispatcher) progressOf(partition string) *progress {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.partitions[partition] == nil {
+		d.partitions[partition] = &progress{}
+	}
+	return d.partitions[partition]
+}
+
+// unsaved returns the spans that have grown, and a function to call once they are saved.
+func (d *dispatcher) unsaved() (spans []position.Span, saved func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var grown []*progress
+	for _, p := range d.partitions {
+		if span := p.finished(); span != p.saved {
+			spans, grown = append(spans, span), append(grown, p)
+		}
+	}
+	return spans, func() {
+		for i, p := range grown {
+			p.saved = spans[i]
+		}
+	}
 }
 
 // queueFor ignores the topic, so that messages about one entity on several

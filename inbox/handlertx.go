@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/onceward/onceward/internal/cause"
 	"github.com/onceward/onceward/internal/pgerr"
 )
 
@@ -21,16 +22,16 @@ var (
 // loan lends a batch's transaction to handlers, and checks what they did with it.
 type loan struct {
 	tx       pgx.Tx
-	patience time.Duration // the batch's limit on a statement, if not zero
+	patience time.Duration // the batch's limit on a statement
 	ended    bool
 }
 
 // lend runs a handler, and returns its error or else what it did wrong.
-func (l *loan) lend(handler func(pgx.Tx) error) error {
+func (l *loan) lend(ctx context.Context, c *cause.Cause, handler func(context.Context, pgx.Tx) error) error {
 	began := time.Now()
-	err := catchPanic(func() error { return handler(handlerTx{Tx: l.tx, loan: l}) })
+	err := catchPanic(func() error { return handler(cause.With(ctx, c), handlerTx{Tx: l.tx, loan: l, cause: c}) })
 	switch conn := l.tx.Conn().PgConn(); {
-	case err != nil:
+	case err != nil && !l.ended:
 		return err
 	case conn.IsBusy():
 		return errRowsOpen
@@ -38,7 +39,7 @@ func (l *loan) lend(handler func(pgx.Tx) error) error {
 		return errTxEnded
 	case conn.TxStatus() == 'E':
 		return errSwallowed
-	case l.patience > 0 && time.Since(began) >= l.patience:
+	case time.Since(began) >= l.patience:
 		// Our timeout may have struck within a savepoint, and the handler have
 		// taken it for a failure of its own and skipped its effect.
 		return errStalled
@@ -69,8 +70,12 @@ func explainCommit(err error) error {
 type handlerTx struct {
 	pgx.Tx
 	loan      *loan
+	cause     *cause.Cause
 	savepoint bool
 }
+
+// OncewardCause lets outbox.Enqueue derive its ids.
+func (t handlerTx) OncewardCause() *cause.Cause { return t.cause }
 
 func (t handlerTx) open(ctx context.Context) pgx.Tx {
 	if !t.loan.ended && t.Conn().PgConn().TxStatus() == 'I' {
@@ -84,7 +89,7 @@ func (t handlerTx) Begin(ctx context.Context) (pgx.Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	return handlerTx{Tx: tx, loan: t.loan, savepoint: true}, nil
+	return handlerTx{Tx: tx, loan: t.loan, cause: t.cause, savepoint: true}, nil
 }
 
 func (t handlerTx) Commit(ctx context.Context) error {

@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"testing"
@@ -28,19 +27,20 @@ func TestWhereTheIDComesFrom(t *testing.T) {
 		"log/7":  {Headers: headers("id", "")},
 		"sha256:6e340b9cffb37a989ca544e6bb780a2c78901d3fb33738768511a30617afa01d": {Headers: headers("id", "\x00")},
 	} {
-		it := newItem("log", &broker.Delivery{Message: m, Offset: 7}, nil)
+		it := identifier{}.newItem("log", &broker.Delivery{Message: m, Offset: 7})
 		require.NoError(t, it.unfit)
 		require.Equal(t, want, it.ID)
 	}
-	require.Equal(t, errNoID, newItem("queue", &broker.Delivery{Offset: -1}, nil).unfit)
-	require.ErrorContains(t, newItem("log", &broker.Delivery{}, func(broker.Message) (string, error) { return "", nil }).unfit, "id is empty")
+	require.Equal(t, noID, identifier{}.newItem("queue", &broker.Delivery{Offset: -1}).doubt)
+	empty := identifier{idFrom: func(broker.Message) (string, error) { return "", nil }}
+	require.ErrorContains(t, empty.newItem("log", &broker.Delivery{}).unfit, "id is empty")
 }
 
 func TestCreatedAtAndHeaders(t *testing.T) {
 	t.Parallel()
 	stamped := time.Date(2026, 1, 2, 0, 0, 0, 0, time.UTC)
 	parse := func(at time.Time, pairs ...string) Message {
-		return newItem("log", &broker.Delivery{Time: at, Message: broker.Message{Headers: headers(pairs...)}}, nil).Message
+		return identifier{}.newItem("log", &broker.Delivery{Time: at, Message: broker.Message{Headers: headers(pairs...)}}).Message
 	}
 
 	ours := parse(stamped, "id", "1", "created_at", "2026-01-01T00:00:00Z", "type", "paid")
@@ -77,6 +77,20 @@ func TestRedactHidesPayloads(t *testing.T) {
 		`cannot handle (1,"{""note"": ""a\\nb""}",2)`:                      `cannot handle (1,"[payload]",2)`,
 		"cannot parse plain secret: 2":                                     "cannot parse [payload]: 2",
 	} {
-		require.Equal(t, want, redact(errors.New(text), batch))
+		require.Equal(t, want, redact(text, batch))
 	}
+}
+
+func TestAScheduledReplyIsAsOldAsItsCausePlusItsDelay(t *testing.T) {
+	t.Parallel()
+	d := broker.Delivery{Message: broker.Message{Headers: broker.Headers{
+		{Name: "id", Value: []byte("00000000-0000-8000-8000-000000000000")},
+		{Name: "caused_at", Value: []byte("2026-01-01T00:00:00Z")},
+		{Name: "created_at", Value: []byte("2026-01-03T00:00:00Z")},
+		{Name: "deliver_at", Value: []byte("2026-01-23T00:00:00Z")},
+	}}}
+	it := identifier{}.newItem("p", &d)
+	require.Equal(t, "2026-01-21", it.earliest.Format(time.DateOnly))
+	require.Equal(t, "2026-01-23", it.origin.Format(time.DateOnly))
+	require.Empty(t, it.Headers)
 }

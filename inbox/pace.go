@@ -42,11 +42,8 @@ func (p *pace) batchSize() int {
 }
 
 // patience returns how long one statement of a batch of n may take before the
-// batch counts as stuck on a lock. A single message has no limit: zero.
+// batch counts as stuck on a lock.
 func (p *pace) patience(n int) time.Duration {
-	if n == 1 {
-		return 0
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return min(minPatience+4*time.Duration(n)*p.perMessage, maxPatience)
@@ -78,6 +75,13 @@ func (p *pace) contended(now time.Time, n int) {
 	}
 	p.hold = max(p.hold, minHold)
 	p.size, p.probing, p.growAt = min(p.size, max(1, n/4)), false, now.Add(p.hold)
+}
+
+// failed halves the size after a bad message, since finding one takes a rollback for each halving.
+func (p *pace) failed() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.size = max(1, p.size/2)
 }
 
 // restart goes back to single messages after an outage, in case the batch was

@@ -29,7 +29,6 @@ func TestPace(t *testing.T) {
 		p.contended(now, p.batchSize())
 	}
 	require.Equal(t, 1, p.batchSize())
-	require.Zero(t, p.patience(1), "a single message may wait for a lock")
 
 	commitFull(1000)
 	require.Equal(t, 1, p.batchSize(), "it stays down for a while")

@@ -2,8 +2,10 @@ package inbox
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/internal/position"
 )
 
 // progress acknowledges one partition up to its first unfinished message.
@@ -12,13 +14,25 @@ import (
 type progress struct {
 	mu   sync.Mutex
 	runs []*run // not yet fully acknowledged, oldest first
+	// span is what has been finished without a break, within the assignment spanOf.
+	span   position.Span
+	spanOf *assignment
+
+	current *assignment   // belongs to the dispatcher
+	saved   position.Span // belongs to whoever saves the position
+}
+
+// assignment is one spell of owning a partition.
+type assignment struct {
+	revoked <-chan struct{}
+	batches atomic.Int64 // how many it has led to the handler
 }
 
 // run tracks the messages of one [broker.Run].
 type run struct {
+	*assignment
 	progress *progress
-	ack      func(n int)
-	revoked  <-chan struct{}
+	fetched  broker.Run
 	release  func() // called once the whole run is acknowledged
 
 	finished []bool
@@ -26,12 +40,15 @@ type run struct {
 }
 
 func (p *progress) add(fetched broker.Run, release func()) *run {
+	if p.current == nil || p.current.revoked != fetched.Revoked {
+		p.current = &assignment{revoked: fetched.Revoked}
+	}
 	r := &run{
-		progress: p,
-		ack:      fetched.Ack,
-		revoked:  fetched.Revoked,
-		release:  release,
-		finished: make([]bool, len(fetched.Deliveries)),
+		assignment: p.current,
+		progress:   p,
+		fetched:    fetched,
+		release:    release,
+		finished:   make([]bool, len(fetched.Deliveries)),
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -39,9 +56,9 @@ func (p *progress) add(fetched broker.Run, release func()) *run {
 	return r
 }
 
-func (r *run) isRevoked() bool {
+func (a *assignment) isRevoked() bool {
 	select {
-	case <-r.revoked:
+	case <-a.revoked:
 		return true
 	default:
 		return false
@@ -69,7 +86,8 @@ func (p *progress) advance() {
 			r.acked++
 		}
 		if r.acked > before {
-			r.ack(r.acked)
+			r.fetched.Ack(r.acked)
+			p.extend(r)
 		}
 		if r.acked < len(r.finished) {
 			return
@@ -78,4 +96,22 @@ func (p *progress) advance() {
 		p.runs[0] = nil
 		p.runs = p.runs[1:]
 	}
+}
+
+// extend adds to the span what r has acknowledged.
+func (p *progress) extend(r *run) {
+	first, last := &r.fetched.Deliveries[0], &r.fetched.Deliveries[r.acked-1]
+	if r.isRevoked() || first.Offset < 0 {
+		return
+	}
+	if p.spanOf != r.assignment || last.Offset < p.span.Next { // offsets go back when a log is truncated
+		p.span, p.spanOf = position.Span{Topic: first.Topic, Partition: r.fetched.Partition, First: first.Offset}, r.assignment
+	}
+	p.span.Next = last.Offset + 1
+}
+
+func (p *progress) finished() position.Span {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.span
 }

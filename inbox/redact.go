@@ -24,10 +24,10 @@ var printed = regexp.MustCompile(strings.Join([]string{
 	`\[(\d{1,3} ){3,}\d{1,3}\]`,              // and with %v
 }, "|"))
 
-// redact returns the text of err for the log, without the batch's payloads or
+// redact returns an error's text for the log, without the batch's payloads or
 // the values in them. Errors quote their input freely, as in
 // `invalid input syntax for type integer: "..."`.
-func redact(err error, batch []*item) string {
+func redact(text string, batch []*item) string {
 	var secrets []string
 	for _, it := range batch {
 		secrets = append(secrets, string(it.Payload))
@@ -46,7 +46,7 @@ func redact(err error, batch []*item) string {
 		quoted := strconv.Quote(secret)
 		pairs = append(pairs, secret, "[payload]", quoted[1:len(quoted)-1], "[payload]")
 	}
-	text := strings.NewReplacer(pairs...).Replace(printed.ReplaceAllString(err.Error(), "[payload]"))
+	text = strings.NewReplacer(pairs...).Replace(printed.ReplaceAllString(text, "[payload]"))
 	return strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "\uFFFD")
 }
 

@@ -2,27 +2,22 @@ package inbox
 
 import (
 	"context"
-	"errors"
-	"log/slog"
 	"slices"
 	"time"
 
-	"github.com/onceward/onceward/internal/pgerr"
-	"github.com/onceward/onceward/internal/retry"
+	"github.com/onceward/onceward/health"
+	"github.com/onceward/onceward/internal/pgrun"
 )
 
-var conflictBackoff = retry.Backoff{First: time.Millisecond, Max: 5 * time.Second}
-
-// worker applies the messages of its queue strictly in order: no message is
-// committed while an earlier one is unfinished.
+// worker finishes the messages that it holds strictly in order. A message is
+// finished when it is handled, dropped as a duplicate, or parked.
 type worker struct {
-	applier
-	queue   <-chan *item
-	pace    *pace
-	backoff retry.Backoff // for a message that fails
-	log     *slog.Logger
+	*session
+	pace *pace
+	loop *health.Loop
 
-	held []*item // taken from the queue and not yet finished
+	queue <-chan *item // nil for a worker that retries
+	held  []*item
 	// suspects is how many of the first held items failed together, when it is
 	// not known which was at fault.
 	suspects int
@@ -30,44 +25,17 @@ type worker struct {
 	outages, conflicts int
 }
 
-// run starts batches until ctx ends. A batch that has started has until work ends.
-func (w *worker) run(ctx, work context.Context) {
-	for w.fill(ctx) {
-		batch := w.nextBatch()
-		if len(batch) == 0 {
-			continue
-		}
-		patience := w.pace.patience(len(batch))
-		began := time.Now()
-		warning := w.warnIfSlow(batch[0].ID)
-		took, err := w.apply(work, batch, patience)
-		warning.Stop()
-		if err == nil {
-			w.committed(batch, took)
-			continue
-		}
-		if work.Err() != nil {
-			w.log.Warn("gave up on a transaction at the end of the grace period; its messages will come again", "id", batch[0].ID)
-		}
-		if ctx.Err() != nil {
-			return
-		}
-		// Going by the clock also catches a timeout that the handler swallowed.
-		stuck := patience > 0 && time.Since(began) >= patience
-		if delay := w.failed(batch, err, stuck); delay > 0 {
-			select {
-			case <-time.After(delay):
-			case <-batch[0].run.revoked:
-			case <-ctx.Done():
-			}
-		}
-	}
+func (s *session) newWorker(pace *pace) *worker {
+	return &worker{session: s, pace: pace, loop: s.Health.Watch("a worker")}
 }
 
-func (w *worker) warnIfSlow(id string) *time.Timer {
-	return time.AfterFunc(10*time.Second, func() {
-		w.log.Warn("a transaction has taken 10 s so far; it may be waiting for a lock", "id", id)
-	})
+// consume starts batches from queue until ctx ends. A batch that has started has until work ends.
+func (w *worker) consume(ctx, work context.Context, queue <-chan *item) {
+	defer w.loop.Close()
+	w.queue = queue
+	for w.fill(ctx) && w.brim.awaitRoom(ctx) {
+		w.step(ctx, work)
+	}
 }
 
 // fill tops up the held items, waiting if there are none. It returns false once ctx has ended.
@@ -85,79 +53,121 @@ func (w *worker) fill(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
+// step tries the first of the held items once, and waits as long as a failure calls for.
+func (w *worker) step(ctx, work context.Context) {
+	if !w.gate.pass(ctx) {
+		return
+	}
+	batch := w.nextBatch()
+	if len(batch) == 0 {
+		return
+	}
+	patience, began := w.patience(batch), time.Now()
+	var done outcome
+	err := w.watch.around(work, batch, func() (err error) {
+		// A message's failure is not the loop's, and an outage is the gate's to report.
+		_ = w.loop.Do(w.HandlerTimeout*2+pgrun.Stuck, func() error { done, err = w.apply(work, batch, patience); return nil })
+		return err
+	})
+	if err == nil {
+		w.committed(batch, done, began)
+		return
+	}
+	if work.Err() != nil {
+		w.Logger.Warn("gave up on a transaction at the end of the grace period; its messages will come again", "id", batch[0].ID)
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	if delay := w.failed(batch, patience, err); delay > 0 {
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (w *worker) patience(batch []*item) time.Duration {
+	switch n := len(batch); {
+	case n > 1:
+		return min(w.pace.patience(n), w.HandlerTimeout)
+	case w.ExternalHandler != nil: // its transactions hold no handler
+		return quickLimit
+	case batch[0].slow || w.patient.Load():
+		return w.HandlerTimeout
+	}
+	return w.quickLimit
+}
+
 // nextBatch drops what has been revoked and returns the first of the rest.
 // Should a partition be revoked midway, that drops later messages and keeps
 // earlier ones, never the reverse.
 func (w *worker) nextBatch() []*item {
 	w.held = slices.DeleteFunc(w.held, func(it *item) bool {
-		if !it.run.isRevoked() {
+		if it.run == nil || it.performed || !it.run.isRevoked() {
 			return false
 		}
 		finish([]*item{it})
 		return true
 	})
+	if len(w.held) == 0 && w.outages > 0 { // nothing is left to probe with
+		w.outages = 0
+		w.gate.open()
+	}
 	n := min(len(w.held), w.pace.batchSize())
 	if w.suspects > 0 {
 		n = min(n, (w.suspects+1)/2)
 	}
+	w.watch.flag(w.held[:n])
 	if i := slices.IndexFunc(w.held[:n], func(it *item) bool { return it.alone }); i >= 0 {
 		n = max(i, 1)
 	}
 	return w.held[:n]
 }
 
-func (w *worker) committed(batch []*item, took timing) {
-	if w.outages > 0 {
-		w.log.Info("recovered", "failures", w.outages)
+// rotate takes all that is queued, and puts the first lane behind the others.
+func (w *worker) rotate() {
+	for range len(w.queue) {
+		w.held = append(w.held, <-w.queue)
 	}
-	if m := batch[0]; m.Attempt > 1 {
-		w.log.Info("a message that had failed is handled", "id", m.ID, "topic", m.Topic, "attempt", m.Attempt)
-	}
-	finish(batch)
-	w.pace.committed(time.Now(), len(batch), took)
-	w.suspects, w.outages, w.conflicts = max(0, w.suspects-len(batch)), 0, 0
-	w.held = slices.Delete(w.held, 0, len(batch))
+	first := w.held[0].lane
+	ofFirst := slices.DeleteFunc(slices.Clone(w.held), func(it *item) bool { return it.lane != first })
+	w.held = append(slices.DeleteFunc(w.held, func(it *item) bool { return it.lane == first }), ofFirst...)
+	w.suspects = 0
 }
 
-// failed is the one place that tells contention, an outage and a bad message
-// apart. It returns how long to wait before the next try.
-func (w *worker) failed(batch []*item, err error, stuck bool) time.Duration {
-	f, blamed := errors.AsType[*failure](err)
-	text := err.Error
-	if blamed {
-		text = func() string { return redact(err, batch) }
-		blamed = !f.disconnected
+func (w *worker) committed(batch []*item, done outcome, began time.Time) {
+	head, n := batch[0], len(batch)
+	// Recording a retry's failure shows only that the database is back.
+	if (head.place == 0 || head.setback == nil || !w.gate.ofHandler.Load()) && w.gate.open() {
+		w.Logger.Info("recovered")
 	}
-	switch {
-	case pgerr.Contended(err) || stuck && (blamed || pgerr.TimedOut(err)):
-		w.pace.contended(time.Now(), len(batch))
-		w.conflicts++
-		if w.conflicts >= 10 {
-			w.log.Warn("a transaction keeps conflicting with others", "id", batch[0].ID, "error", text())
+	for _, it := range done.parked {
+		if it.setback != nil {
+			w.policy.Log(it.setback, it.ID, it.Topic, func() string { return redact(it.setback.Error, []*item{it}) })
 		}
-		return conflictBackoff.Delay(w.conflicts)
-
-	case !blamed || pgerr.ServerDown(err):
-		w.pace.restart()
-		w.outages++
-		delay := retry.Outage.Delay(w.outages)
-		w.log.Error("the database is unavailable; will try again", "id", batch[0].ID,
-			"error", text(), "in", delay.Round(time.Millisecond).String())
-		return delay
-
-	case len(batch) == 1:
-		m := batch[0]
-		delay := w.backoff.Delay(m.Attempt)
-		w.log.Error("a message failed; it will be tried again, and later ones wait", "id", m.ID, "topic", m.Topic,
-			"attempt", m.Attempt, "error", text(), "in", delay.Round(time.Millisecond).String())
-		m.Attempt++
-		m.alone = true
-		return delay
-
-	case f.culprit != nil:
-		f.culprit.alone = true
-	default:
-		w.suspects = len(batch)
 	}
-	return 0
+	if head.setback == nil {
+		w.pace.committed(time.Now(), n, done.timing)
+		w.outages = 0
+	}
+	if done.handled > 0 {
+		w.patient.Store(n == 1 && done.handler > w.quickLimit/2)
+		w.gate.worked(began)
+	}
+	w.suspects, w.conflicts = max(0, w.suspects-n), 0
+
+	if head.run != nil {
+		finish(batch)
+		if done.handled > 0 {
+			head.run.batches.Add(1)
+		}
+		if len(done.parked) > 0 {
+			w.brim.level.Add(int64(len(done.parked)))
+			w.wakeRetrier()
+		}
+	}
+	if w.held = slices.Delete(w.held, 0, n); head.run == nil && head.setback != nil {
+		w.held = slices.DeleteFunc(w.held, func(it *item) bool { return it.lane == head.lane })
+	}
 }

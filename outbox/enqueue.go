@@ -20,7 +20,9 @@ import (
 // Message is a message to publish. Only Topic is required. Key, payload and
 // headers together may take up to 1,000,000 bytes.
 type Message struct {
-	// ID defaults to a new time-ordered UUID.
+	// ID defaults to a new time-ordered UUID. Within a handler of the package
+	// inbox it derives from the message being handled, so that a handler that runs
+	// again enqueues the same ids.
 	ID    uuid.UUID
 	Topic string
 
@@ -34,7 +36,7 @@ type Message struct {
 	Payload      json.RawMessage
 	PayloadBytes []byte
 
-	// Headers may not use the names "id" and "created_at".
+	// Headers may not use the names "id", "created_at" and "deliver_at".
 	Headers map[string]string
 
 	// IdempotencyKey, of up to 1,024 bytes, drops the message as a duplicate if
@@ -42,7 +44,7 @@ type Message struct {
 	IdempotencyKey string
 
 	// DeliverAt holds the message back until that time. It joins its key's
-	// order when the relay finds it due.
+	// order when it falls due. Until then, [Cancel] withdraws it.
 	DeliverAt time.Time
 }
 
@@ -66,10 +68,17 @@ func Enqueue(ctx context.Context, tx db.Tx, msgs ...Message) ([]Result, error) {
 	}
 	rows := make([]row, len(msgs))
 	query := insertAll
+	handling := causeOf(ctx, tx)
 	for i, m := range msgs {
-		var err error
-		if rows[i], err = newRow(m); err != nil {
+		err := deriveID(&m, handling)
+		if err == nil {
+			rows[i], err = newRow(m)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("enqueue message %d of %d: %w", i+1, len(msgs), err)
+		}
+		if handling != nil {
+			rows[i].CausedAt = handling.Origin.UTC()
 		}
 		if m.IdempotencyKey != "" || m.ID != uuid.Nil {
 			query = insertNew
@@ -106,12 +115,12 @@ const (
 WITH given AS (
     SELECT * FROM ROWS FROM (json_to_recordset($1::text::json) AS (
         id uuid, topic text, key text, key_bytes text, payload text, payload_bytes text,
-        headers jsonb, idempotency_key text, deliver_at timestamptz
+        headers jsonb, idempotency_key text, deliver_at timestamptz, caused_at timestamptz
     )) WITH ORDINALITY
 ), inserted AS (
-    INSERT INTO onceward.outbox (id, topic, key, key_bytes, payload, payload_bytes, headers, idempotency_key, deliver_at)
+    INSERT INTO onceward.outbox (id, topic, key, key_bytes, payload, payload_bytes, headers, idempotency_key, deliver_at, caused_at)
     SELECT id, topic, key, decode(key_bytes, 'base64'), payload::json, decode(payload_bytes, 'base64'),
-        headers, idempotency_key, deliver_at
+        headers, idempotency_key, deliver_at, caused_at
     FROM given ORDER BY ordinality`
 
 	// insertAll is for messages that cannot conflict. It needs no SELECT privilege.
@@ -136,6 +145,7 @@ type row struct {
 	Headers        map[string]string `json:"headers,omitempty"`
 	IdempotencyKey string            `json:"idempotency_key,omitzero"`
 	DeliverAt      time.Time         `json:"deliver_at,omitzero"`
+	CausedAt       time.Time         `json:"caused_at,omitzero"`
 }
 
 // newRow checks only what would not reach the database intact. The limits are

@@ -24,6 +24,7 @@ type horizon struct {
 type sample struct {
 	lastStamp        int64
 	active, prepared []string
+	scheduling       []string // those that have stamped a scheduled message
 }
 
 func (h *horizon) observe(s sample) {

@@ -2,50 +2,66 @@ package outbox
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/onceward/onceward/broker"
-	"github.com/onceward/onceward/db"
+	"github.com/onceward/onceward/health"
+	"github.com/onceward/onceward/internal/pgrun"
 	"github.com/onceward/onceward/internal/retry"
 )
 
 // pipeline reads, publishes and deletes at the same time, each on its own batch.
 type pipeline struct {
-	store         store
-	publisher     broker.Publisher
-	log           *slog.Logger
-	sweepInterval time.Duration
+	store             store
+	sender            *sender
+	log               *slog.Logger
+	reading, settling *health.Loop
+	sweepInterval     time.Duration
 
-	rewind    atomic.Bool // asks the reader to start again from the first stamp
-	published int         // belongs to settle
+	rewind atomic.Bool // asks the reader to start again from the first stamp
 }
 
-type batch struct {
-	rows  []pending
-	sweep *sweep
-}
-
-// sweep is where the reader stood after a batch. Once that batch is deleted, no
+// sweep is where the reader stood after a batch. Once that batch is settled, no
 // row can be left below the floor.
 type sweep struct {
 	identity string
 	floor    int64
 }
 
-// check fails on what no retry would cure. Without it, a relay that may read
-// but not delete would publish the same messages at every start.
-func (p *pipeline) check(ctx context.Context) error {
-	if err := db.Check(ctx, p.store.pool); err != nil {
-		return err
-	}
-	if _, err := newReader(p.store).next(ctx); err != nil {
-		return err
-	}
-	return p.store.markPublished(ctx, nil)
+// settlement is what the sender passes on. Any of its fields may be empty.
+type settlement struct {
+	published []entry
+	sweep     *sweep
+	done      chan struct{} // closed once all before it is recorded
+}
+
+// run starts work until ctx ends, and waits for it until work ends. It returns
+// how many messages were published.
+func (p *pipeline) run(ctx, work context.Context) int {
+	read, sent := make(chan batch), make(chan settlement, 1)
+	p.sender.out = sent
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() { defer close(read); p.read(ctx, read) })
+	wg.Go(func() { defer close(sent); p.sender.run(ctx, work, read) })
+	return p.settle(work, sent)
+}
+
+func (p *pipeline) flowing() bool {
+	return p.reading.Flowing(stallLimit) && p.sender.loop.Flowing(stallLimit) && p.settling.Flowing(stallLimit)
+}
+
+func (p *pipeline) close() {
+	p.reading.Close()
+	p.sender.loop.Close()
+	p.settling.Close()
+}
+
+// persist runs a step on the database until it succeeds or ctx ends.
+func persist(ctx context.Context, log *slog.Logger, loop *health.Loop, step func() error) error {
+	return retry.Forever(ctx, log, func() error { return loop.Do(pgrun.Stuck, step) })
 }
 
 func (p *pipeline) read(ctx context.Context, out chan<- batch) {
@@ -53,23 +69,23 @@ func (p *pipeline) read(ctx context.Context, out chan<- batch) {
 	busyAt, sweptAt := time.Now(), time.Now()
 	for {
 		if p.rewind.Swap(false) {
-			r.rewind(r.identity)
+			r.rewind()
 		}
 		var b batch
-		if retry.Forever(ctx, p.log, func() (err error) { b.rows, err = r.next(ctx); return err }) != nil {
+		if persist(ctx, p.log, p.reading, func() (err error) { b, err = r.next(ctx); return err }) != nil {
 			return
 		}
 		if time.Since(sweptAt) >= p.sweepInterval {
-			b.sweep, sweptAt = &sweep{identity: r.identity, floor: r.cursor.floor()}, time.Now()
+			b.sweep, sweptAt = r.sweep(), time.Now()
 		}
-		if len(b.rows) > 0 || b.sweep != nil {
+		if len(b.rows) > 0 || b.scheduledDue || b.parkedDue || b.sweep != nil {
 			select {
 			case out <- b:
 			case <-ctx.Done():
 				return
 			}
 		}
-		if len(b.rows) > 0 {
+		if p.sender.worked.Swap(false) || len(b.rows) > 0 {
 			busyAt = time.Now()
 		} else if !retry.Sleep(ctx, pollDelay(time.Since(busyAt))) {
 			return
@@ -83,68 +99,22 @@ func pollDelay(idle time.Duration) time.Duration {
 	return min(max(idle/8, time.Millisecond), 200*time.Millisecond)
 }
 
-// publish passes on what the broker has acknowledged, and does not take the
-// next batch while any of this one is left. It retries until ctx ends, and
-// waits for the broker until work ends.
-func (p *pipeline) publish(ctx, work context.Context, in <-chan batch, out chan<- batch) {
-	for b := range in {
-		left := slices.DeleteFunc(b.rows, func(row pending) bool {
-			if row.orphan {
-				p.log.Error("a message was removed from the outbox before it was published", "id", row.message.ID)
-				out <- batch{rows: []pending{row}}
+// settle records published messages. Any that it has to give up on are published again by the next relay.
+func (p *pipeline) settle(ctx context.Context, in <-chan settlement) (published int) {
+	for s := range in {
+		if len(s.published) > 0 {
+			if persist(ctx, p.log, p.settling, func() error { return p.store.markPublished(ctx, s.published) }) == nil {
+				published += len(s.published)
 			}
-			return row.orphan
-		})
-		err := retry.Forever(ctx, p.log, func() (err error) {
-			var done []pending
-			if done, left, err = p.attempt(work, left); len(done) > 0 {
-				out <- batch{rows: done}
-			}
-			return err
-		})
-		if err != nil {
-			return
 		}
-		if b.sweep != nil {
-			out <- batch{sweep: b.sweep}
+		if s.sweep != nil {
+			p.sweep(ctx, s.sweep)
+		}
+		if s.done != nil {
+			close(s.done)
 		}
 	}
-}
-
-// attempt publishes rows once. Its error is that of the first that failed.
-func (p *pipeline) attempt(ctx context.Context, rows []pending) (done, failed []pending, err error) {
-	if len(rows) == 0 {
-		return nil, nil, nil
-	}
-	msgs := make([]broker.Message, len(rows))
-	for i, row := range rows {
-		msgs[i] = row.message
-	}
-	done = make([]pending, 0, len(rows))
-	for i, outcome := range p.publisher.Publish(ctx, msgs) {
-		if outcome == nil {
-			done = append(done, pending{stamp: rows[i].stamp, id: rows[i].id})
-		} else if failed = append(failed, rows[i]); err == nil {
-			err = fmt.Errorf("publish message %s to %s: %w", msgs[i].ID, msgs[i].Topic, outcome)
-		}
-	}
-	return done, failed, err
-}
-
-// settle deletes the pending rows of published messages. Any that it has to
-// give up on stay pending, and are published again by the next relay.
-func (p *pipeline) settle(ctx context.Context, in <-chan batch) {
-	for b := range in {
-		if len(b.rows) > 0 {
-			if retry.Forever(ctx, p.log, func() error { return p.store.markPublished(ctx, b.rows) }) != nil {
-				continue
-			}
-			p.published += len(b.rows)
-		}
-		if b.sweep != nil {
-			p.sweep(ctx, b.sweep)
-		}
-	}
+	return published
 }
 
 // sweep is the safety net under the cursor: it looks where nothing should be.

@@ -11,61 +11,86 @@ const (
 	sampleOften  = 100 * time.Millisecond
 	sampleSeldom = 5 * time.Second
 
-	releaseInterval = 500 * time.Millisecond
+	// dueLookBack is how far back each read looks for a scheduled message that was
+	// still committing, or locked, when it fell due. It is longer than sampleSeldom,
+	// so a writer that takes more has been seen, and holds the reads back while it lasts.
+	dueLookBack = 10 * time.Second
 )
+
+// batch is one read of the outbox.
+type batch struct {
+	rows []entry
+	// Scheduled messages that fell due between these times belong among the rows.
+	from, until time.Time
+
+	scheduledDue bool
+	anyHolds     bool
+	parkedDue    bool
+	sweep        *sweep
+}
 
 // reader returns each pending message once, in stamp order.
 type reader struct {
 	store store
 
-	identity string // of the server that cursor and horizon describe
-	cursor   cursor
-	horizon  horizon
-
-	sampledAt, releasedAt time.Time
+	identity  string // of the server that the rest describes
+	cursor    cursor
+	horizon   horizon
+	sampledAt time.Time
+	dueFrom   time.Time
+	// scheduling holds each transaction that has stamped a scheduled message, and dueFrom when it was first seen.
+	scheduling map[string]time.Time
 }
 
 func newReader(s store) *reader { return &reader{store: s, cursor: newCursor()} }
 
 // rewind forgets what has been read. Messages in flight are sent again.
-func (r *reader) rewind(identity string) {
-	*r = reader{store: r.store, identity: identity, cursor: newCursor()}
+func (r *reader) rewind() {
+	*r = reader{store: r.store, identity: r.identity, cursor: newCursor()}
+}
+
+// meet starts over on a server that is not the one that was read before.
+func (r *reader) meet(ctx context.Context, identity string) error {
+	if err := r.store.checkSequences(ctx); err != nil {
+		return err
+	}
+	r.identity = identity
+	r.rewind()
+	return nil
+}
+
+// sweep returns where the reader stands, and has the next read look at all scheduled messages.
+func (r *reader) sweep() *sweep {
+	r.dueFrom = time.Time{}
+	return &sweep{identity: r.identity, floor: r.cursor.floor()}
 }
 
 // next returns the next batch, which may be empty.
-func (r *reader) next(ctx context.Context) ([]pending, error) {
-	if err := r.release(ctx); err != nil {
-		return nil, err
-	}
+func (r *reader) next(ctx context.Context) (batch, error) {
 	if err := r.sample(ctx); err != nil {
-		return nil, err
+		return batch{}, err
 	}
-	read, err := r.store.read(ctx, r.cursor)
+	dueFrom := r.dueFrom
+	for _, since := range r.scheduling {
+		if since.Before(dueFrom) {
+			dueFrom = since
+		}
+	}
+	read, err := r.store.read(ctx, r.cursor, dueFrom)
 	if err != nil {
-		return nil, err
+		return batch{}, err
 	}
 	if read.identity != r.identity {
 		// The cursor may have skipped earlier messages, so these have to wait.
-		r.rewind(read.identity)
-		return nil, nil
+		return batch{}, r.meet(ctx, read.identity)
 	}
 	stamps := make([]int64, len(read.rows))
-	for i, p := range read.rows {
-		stamps[i] = p.stamp
+	for i, e := range read.rows {
+		stamps[i] = e.stamp
 	}
 	r.cursor = r.cursor.after(stamps, read.cutShort, r.horizon.settled)
-	return read.rows, nil
-}
-
-func (r *reader) release(ctx context.Context) error {
-	if time.Since(r.releasedAt) < releaseInterval {
-		return nil
-	}
-	more, err := r.store.releaseDue(ctx)
-	if err == nil && !more {
-		r.releasedAt = time.Now()
-	}
-	return err
+	r.dueFrom = read.until.Add(-dueLookBack)
+	return read.batch, nil
 }
 
 func (r *reader) sample(ctx context.Context) error {
@@ -77,13 +102,29 @@ func (r *reader) sample(ctx context.Context) error {
 		return nil
 	}
 	identity, s, err := r.store.sample(ctx, r.horizon.candidate)
+	if err == nil && identity != r.identity {
+		err = r.meet(ctx, identity)
+	}
 	if err != nil {
 		return err
 	}
-	if identity != r.identity {
-		r.rewind(identity)
-	}
 	r.horizon.observe(s)
+	r.observeScheduling(s.scheduling)
 	r.sampledAt = time.Now()
 	return nil
+}
+
+func (r *reader) observeScheduling(writers []string) {
+	before := r.scheduling
+	r.scheduling = map[string]time.Time{}
+	for _, writer := range writers {
+		r.scheduling[writer] = r.dueFrom
+	}
+	for writer, since := range before {
+		if _, lasts := r.scheduling[writer]; lasts {
+			r.scheduling[writer] = since
+		} else if since.Before(r.dueFrom) {
+			r.dueFrom = since // it may have committed after the last read
+		}
+	}
 }

@@ -1,12 +1,9 @@
 package outbox
 
 import (
-	"encoding/json"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/onceward/onceward/internal/testenv"
@@ -16,10 +13,10 @@ import (
 func drain(t *testing.T, r *reader) (texts []string) {
 	t.Helper()
 	for range 4 {
-		r.sampledAt, r.releasedAt = time.Time{}, time.Time{}
-		rows, err := r.next(t.Context())
+		r.sampledAt = time.Time{}
+		b, err := r.next(t.Context())
 		require.NoError(t, err)
-		for _, p := range rows {
+		for _, p := range b.rows {
 			texts = append(texts, string(p.message.Payload))
 		}
 	}
@@ -31,7 +28,7 @@ const stampNow = "SET CONSTRAINTS ALL IMMEDIATE"
 func TestReaderWaitsForAStampThatIsStillCommitting(t *testing.T) {
 	t.Parallel()
 	d := testenv.Database(t)
-	r := newReader(store{d.Pool})
+	r := newReader(store{d.Pool, batchRows})
 
 	slow, failing := d.Tx(insert("a", "1"), stampNow), d.Tx(insert("b", "2"), stampNow)
 	d.Do(insert("c", "3"))
@@ -47,7 +44,7 @@ func TestReaderWaitsForAStampThatIsStillCommitting(t *testing.T) {
 func TestReaderWaitsForAPreparedTransaction(t *testing.T) {
 	t.Parallel()
 	d := testenv.Database(t)
-	r := newReader(store{d.Pool})
+	r := newReader(store{d.Pool, batchRows})
 
 	tx := d.Tx(insert("a", "1"), stampNow)
 	d.Do(insert("b", "2"))
@@ -63,7 +60,7 @@ func TestReaderWaitsForAPreparedTransaction(t *testing.T) {
 func TestAnOpenWriterDoesNotHoldTheFloor(t *testing.T) {
 	t.Parallel()
 	d := testenv.Database(t)
-	r := newReader(store{d.Pool})
+	r := newReader(store{d.Pool, batchRows})
 	d.Tx(insert("open", "0"))
 	require.NoError(t, d.Tx(insert("a", "1"), stampNow).Rollback(t.Context()))
 	d.Do(insert("b", "2"))
@@ -75,16 +72,16 @@ func TestAnOpenWriterDoesNotHoldTheFloor(t *testing.T) {
 func TestReaderStartsOverWhenStampsAreDrawnAgain(t *testing.T) {
 	t.Parallel()
 	d := testenv.Database(t)
-	r := newReader(store{d.Pool})
+	r := newReader(store{d.Pool, batchRows})
 	d.Do(insert("k", "0"))
-	rows, err := r.next(t.Context())
+	b, err := r.next(t.Context())
 	require.NoError(t, err)
-	require.Len(t, rows, 1)
+	require.Len(t, b.rows, 1)
 
 	// As after a failover to a replica that had not seen the first message.
 	d.Do("DELETE FROM onceward.pending; ALTER SEQUENCE onceward.stamp RESTART")
 	d.Do(insert("k", "1") + ";" + insert("k", "2"))
-	require.NoError(t, r.store.markPublished(t.Context(), rows))
+	require.NoError(t, r.store.markPublished(t.Context(), b.rows))
 	require.Equal(t, []string{"1", "2"}, drain(t, r))
 }
 
@@ -92,48 +89,10 @@ func TestBatchesAreBoundedInBytes(t *testing.T) {
 	t.Parallel()
 	d := testenv.Database(t)
 	d.Do(`INSERT INTO onceward.outbox (topic, payload) SELECT 't', to_json(repeat('x', 900000)) FROM generate_series(1, 12)`)
-	r := newReader(store{d.Pool})
+	r := newReader(store{d.Pool, batchRows})
 	for _, want := range []int{5, 5, 2, 0} {
-		rows, err := r.next(t.Context())
+		b, err := r.next(t.Context())
 		require.NoError(t, err)
-		require.Len(t, rows, want)
-	}
-}
-
-func TestScheduledMessagesWaitUntilDue(t *testing.T) {
-	t.Parallel()
-	d := testenv.Database(t)
-	r := newReader(store{d.Pool})
-	later := time.Now().Add(time.Hour)
-	enqueue(t, d,
-		Message{Topic: "t", Key: "k", Payload: json.RawMessage("4"), DeliverAt: later.Add(24 * time.Hour)},
-		Message{Topic: "t", Key: "k", Payload: json.RawMessage("2"), DeliverAt: later},
-		Message{Topic: "t", Key: "k", Payload: json.RawMessage("3"), DeliverAt: later},
-		Message{Topic: "t", Key: "k", Payload: json.RawMessage("1")},
-	)
-	require.Equal(t, []string{"1"}, drain(t, r))
-
-	d.Do("UPDATE onceward.scheduled SET deliver_at = deliver_at - interval '2 hours'")
-	require.Equal(t, []string{"2", "3"}, drain(t, r))
-	require.Equal(t, 1, d.Count("onceward.scheduled"))
-}
-
-func TestPlansIgnoreStaleStatistics(t *testing.T) {
-	t.Parallel()
-	d := testenv.Database(t)
-	d.Do(insert("k", "1") + "; ANALYZE onceward.outbox, onceward.pending, onceward.scheduled")
-	tx := d.Tx(beginRelayTx[1])
-	for query, args := range map[string]string{
-		selectBatch: "'{1}', '{9}', 10, 10", deletePublished: "'{}', '{}'", selectMissed: "1", releaseDue: "1",
-	} {
-		name := testenv.Name("query")
-		_, err := tx.Exec(t.Context(), "PREPARE "+name+" AS "+query, pgx.QueryExecModeExec)
-		require.NoError(t, err)
-		rows, _ := tx.Query(t.Context(), "EXPLAIN EXECUTE "+name+"("+args+")")
-		lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
-		require.NoError(t, err)
-		plan := strings.Join(lines, "\n")
-		require.NotContains(t, plan, "Seq Scan")
-		require.Equal(t, strings.Count(plan, " Scan using "), strings.Count(plan, "Index Cond"), plan)
+		require.Len(t, b.rows, want)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strconv"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -63,32 +62,6 @@ func TestRelaySendsHeaders(t *testing.T) {
 		{Name: "yes", Value: []byte("true")},
 	}, msgs[0].Headers)
 	require.Len(t, msgs[1].Headers, 2)
-}
-
-func TestRelayRetriesInPlace(t *testing.T) {
-	t.Parallel()
-	d := testenv.Database(t)
-	d.Do(insert("bad", "1") + ";" + insert("good", "2"))
-	var refusals atomic.Int32
-	var mended atomic.Bool
-	r := recorder{before: func(_ context.Context, msgs []broker.Message) []error {
-		outcomes := make([]error, len(msgs))
-		if string(msgs[0].Payload) == "1" && !mended.Load() {
-			outcomes[0] = broker.ErrRefused
-			refusals.Add(1)
-		}
-		return outcomes
-	}}
-	startRelay(t, d, &r)
-
-	d.AwaitCount(1, "onceward.pending")
-	d.Do(insert("bad", "3"))
-	seen := refusals.Load()
-	testenv.Eventually(t, "it has tried again", func() bool { return refusals.Load() >= seen+2 })
-	require.Equal(t, []string{"2"}, payloads(r.await(t, 1)))
-
-	mended.Store(true)
-	require.Equal(t, []string{"2", "1", "3"}, payloads(r.await(t, 3)))
 }
 
 func TestStopFinishesTheBatchInHand(t *testing.T) {
@@ -161,7 +134,7 @@ func TestSweepFindsARowBelowTheFloor(t *testing.T) {
 	d.Do(insert("k", "1"))
 	d.AwaitCount(0, "onceward.pending")
 
-	d.Do("INSERT INTO onceward.pending SELECT 1, id, 1 FROM onceward.outbox")
+	d.Do("INSERT INTO onceward.pending (stamp, id, size) SELECT 1, id, 1 FROM onceward.outbox")
 	d.AwaitCount(0, "onceward.pending")
 	require.Equal(t, []string{"1", "1"}, payloads(r.await(t, 2))[:2])
 }
@@ -185,5 +158,5 @@ func TestRelayRefusesToStart(t *testing.T) {
 	require.NoError(t, db.Migrate(t.Context(), d.Pool))
 	role := d.NewRole()
 	d.Do("GRANT USAGE ON SCHEMA onceward TO " + role.Role)
-	require.ErrorContains(t, (&Relay{Pool: role.Pool, Publisher: &recorder{}}).Run(t.Context()), "permission denied for table")
+	require.ErrorContains(t, (&Relay{Pool: role.Pool, Publisher: &recorder{}}).Run(t.Context()), "permission denied for")
 }

@@ -32,6 +32,7 @@ func TestTableRefusesBadRows(t *testing.T) {
 		`(topic, headers) VALUES ('t', '["id"]')`:                     "not a JSON array",
 		`(topic, headers) VALUES ('t', '{"a": {"b": 1}}')`:            "must be flat",
 		`(topic, headers) VALUES ('t', '{"a": []}')`:                  "must be flat",
+		`(topic, headers) VALUES ('t', '{"deliver_at": "x"}')`:        "reserved",
 		`(topic, headers) VALUES ('t', '{"id": "x"}')`:                "reserved",
 		`(topic, headers) VALUES ('t', '{"created_at": "x"}')`:        "reserved",
 	} {
@@ -103,4 +104,12 @@ func TestReplicaRoleStillStamps(t *testing.T) {
 	d := testenv.Database(t)
 	require.NoError(t, d.Superuser().Tx("SET LOCAL session_replication_role = replica", insert("k", "1")).Commit(t.Context()))
 	require.Equal(t, 1, d.Count("onceward.pending"))
+}
+
+func TestNoMessageGoesInWhileTheTriggersAreOff(t *testing.T) {
+	t.Parallel()
+	d := testenv.Database(t)
+	d.Do("ALTER TABLE onceward.outbox DISABLE TRIGGER USER")
+	_, err := d.Exec(t.Context(), insert("k", "1"))
+	require.ErrorContains(t, err, "outbox_triggers_are_enabled")
 }

@@ -38,7 +38,7 @@ func TestThreeWaysToMigrate(t *testing.T) {
 		}
 
 		s.Do("DELETE FROM onceward.schema_version WHERE version_id > 1")
-		require.Equal(t, 1, run().awaitLog("needs version 2: run `"+name+" migrate`").exitCode())
+		require.Equal(t, 1, run().awaitLog("needs version 4: run `"+name+" migrate`").exitCode())
 	}
 }
 
@@ -63,6 +63,7 @@ func TestBadInputNamesItsCauseAndLosesNothing(t *testing.T) {
 		{[]string{"--database", strings.Replace(s.URL, s.Name, "other", 1)}, `database \"other\" does not exist`, 1},
 		{[]string{"--broker", "kafka://app:hunter2@" + nowhere}, "--broker: malformed Kafka URL", 2},
 		{[]string{"--broker", "kafka://" + nowhere}, "cannot reach Kafka at " + nowhere, 0},
+		{[]string{"--listen", "8080"}, "--listen must be HOST:PORT", 2},
 		{[]string{"postgres://app:hunter2@" + nowhere}, "unexpected argument", 2},
 	}
 	check := func(run func(...string) program, cases []badInput) {
@@ -81,7 +82,7 @@ func TestBadInputNamesItsCauseAndLosesNothing(t *testing.T) {
 	_, err = s.Exec(t.Context(), s.insert("k", strings.Repeat("x", 1_000_000)))
 	require.ErrorContains(t, err, "over the limit of 1000000")
 	s.relay()
-	s.AwaitCount(0, "onceward.pending")
+	s.awaitPublished()
 
 	check(s.consumer, append(common,
 		badInput{[]string{"--function", "billing.missing"}, "does not exist", 1},

@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -27,6 +28,15 @@ func slow(r *kgo.Record) *kgo.Record {
 }
 
 const holdSlow = "SELECT pg_advisory_xact_lock(1)"
+
+// stuckConsumer sends a and b, and returns a consumer whose function is in a until holder ends.
+func (s *system) stuckConsumer() (consumer program, holder pgx.Tx) {
+	s.topic.Produce(slow(testenv.Record("a", "k", `"a"`)), testenv.Record("b", "k", `"b"`))
+	holder = s.Tx(holdSlow)
+	consumer = s.consumer()
+	s.AwaitCount(1, testenv.LockWaiters)
+	return consumer, holder
+}
 
 func TestNotAcknowledgedPastASlowMessage(t *testing.T) {
 	t.Parallel()
@@ -59,12 +69,12 @@ func TestABatchFailsHalfWay(t *testing.T) {
 	consumer := s.consumer().awaitLog(`"id":"45","topic":"` + s.topic.Name + `","attempt":3`)
 	require.Contains(t, consumer.Output(), `violates check constraint \"bug\"`)
 	s.awaitEffects(payloads[:45]...)
-	s.topic.AwaitAcknowledged(s.group, 45)
+	s.topic.AwaitAcknowledged(s.group, 100)
+	require.Equal(t, 55, s.Count("onceward.parked"))
 	consumer.kill()
 
 	s.consumer().awaitLog(`"id":"45"`)
 	s.Do("ALTER TABLE effect DROP CONSTRAINT bug")
-	s.topic.AwaitAcknowledged(s.group, 100)
 	s.awaitEffects(payloads...)
 }
 
@@ -85,35 +95,21 @@ func TestSameIDTwiceInOneFetchAndInTwoGroups(t *testing.T) {
 	require.Equal(t, 50, s.Count("(SELECT FROM effect GROUP BY id HAVING count(*) = 2) once_per_group"))
 }
 
-func TestSameIDAtTwoConsumersAtOnce(t *testing.T) {
+func TestAConsumerFreezesInItsHandlerAndComesBack(t *testing.T) {
 	t.Parallel()
-	for _, firstCommits := range []bool{true, false} {
-		t.Run("first commits: "+strconv.FormatBool(firstCommits), func(t *testing.T) {
-			t.Parallel()
-			s := newSystem(t, testenv.NewTopic(t, 1))
-			s.topic.Produce(slow(testenv.Record("a", "k", `"a"`)), testenv.Record("b", "k", `"b"`))
-			holder := s.Tx(holdSlow)
+	s := newSystem(t, testenv.NewTopic(t, 1))
+	first, holder := s.stuckConsumer()
+	first.Signal(syscall.SIGSTOP)
+	require.NoError(t, holder.Rollback(t.Context()))
 
-			// The first is frozen in its handler until the group gives its partition to the second.
-			first := s.consumer()
-			s.AwaitCount(1, testenv.LockWaiters)
-			first.Signal(syscall.SIGSTOP)
-			s.consumer()
-			s.AwaitCount(2, testenv.LockWaiters)
-
-			require.NoError(t, holder.Rollback(t.Context()))
-			deliveries := 1
-			if firstCommits {
-				first.Signal(syscall.SIGCONT)
-				deliveries = 2
-			} else {
-				first.kill()
-			}
-			s.topic.AwaitAcknowledged(s.group, 2)
-			s.awaitEffects("a", "b")
-			require.Equal(t, 1, s.Count("onceward.inbox WHERE message_id = 'a' AND deliveries >= $1", deliveries))
-		})
-	}
+	second := s.consumer()
+	s.awaitEffects("a", "b")
+	first.Signal(syscall.SIGCONT)
+	second.terminate()
+	s.topic.Produce(testenv.Record("c", "k", `"c"`))
+	s.topic.AwaitAcknowledged(s.group, 3)
+	s.awaitEffects("a", "b", "c")
+	require.Zero(t, s.Count("onceward.hold"))
 }
 
 func TestConnectionDropsDuringCommit(t *testing.T) {

@@ -2,6 +2,7 @@
 package tests
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -22,11 +23,13 @@ import (
 var bin string
 
 func TestMain(m *testing.M) {
+	if os.Getenv(mortalVariable) != "" {
+		runMortalConsumer(os.Args[1:])
+	}
 	var err error
 	if bin, err = os.MkdirTemp("", "onceward-bin-"); err != nil {
 		panic(err)
 	}
-	defer os.RemoveAll(bin)
 	args := []string{"build", "-o", bin}
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
@@ -34,7 +37,9 @@ func TestMain(m *testing.M) {
 	if output, err := exec.Command("go", append(args, "../cmd/...")...).CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("%v\n%s", err, output))
 	}
-	testenv.Main(m)
+	code := testenv.Main(m)
+	_ = os.RemoveAll(bin)
+	os.Exit(code)
 }
 
 type program struct {
@@ -131,9 +136,50 @@ func (s *system) insert(key, text string) string {
 	return fmt.Sprintf(`INSERT INTO onceward.outbox (topic, key, payload) VALUES ('%s', '%s', '"%s"')`, s.topic.Name, key, text)
 }
 
+func (s *system) awaitPublished() { s.AwaitCount(0, "onceward.pending") }
+
 // awaitEffects waits for as many effects as given, and compares their payloads in order.
 func (s *system) awaitEffects(want ...string) {
 	s.t.Helper()
 	testenv.Eventually(s.t, "the effects are there", func() bool { return s.Count("effect") >= len(want) })
 	require.Equal(s.t, want, s.Strings("SELECT payload #>> '{}' FROM effect ORDER BY seq"))
 }
+
+// operate runs a command on the system's database, and its group if it is the
+// consumer's. It must exit with code. It returns standard output, and then the log.
+func (s *system) operate(code int, name, verb string, args ...string) (stdout, log string) {
+	s.t.Helper()
+	common := []string{verb, "--database", s.URL}
+	if name == "consumer" {
+		common = append(common, "--group", s.group)
+	}
+	var out, errs strings.Builder
+	cmd := command(name, append(common, args...)...)
+	cmd.Stdout, cmd.Stderr = &out, &errs
+	_ = cmd.Run() // the exit code tells
+	require.Equal(s.t, code, cmd.ProcessState.ExitCode(), "%s %s %v:\n%s%s", name, verb, args, &out, &errs)
+	return out.String(), errs.String()
+}
+
+// line is what the commands print with --json.
+type line struct {
+	ID, Topic, Key, State, Error, Outcome string
+	Attempts                              int
+}
+
+func decode(t *testing.T, output string) (lines []line) {
+	for text := range strings.Lines(output) {
+		var l line
+		require.NoError(t, json.Unmarshal([]byte(text), &l))
+		lines = append(lines, l)
+	}
+	return lines
+}
+
+func (s *system) parked(name string, args ...string) []line {
+	s.t.Helper()
+	output, _ := s.operate(0, name, "parked", append(args, "--json")...)
+	return decode(s.t, output)
+}
+
+const deadHolds = "onceward.hold WHERE retry_at IS NULL"

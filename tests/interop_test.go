@@ -36,7 +36,7 @@ func TestKcatReadsTheSameBytes(t *testing.T) {
 	ours := s.Strings(`SELECT format('id=%s,created_at=%sZ', id, to_json(created_at AT TIME ZONE 'UTC') #>> '{}')
 		FROM onceward.pending JOIN onceward.outbox USING (id) ORDER BY stamp`)
 	s.relay()
-	s.AwaitCount(0, "onceward.pending")
+	s.awaitPublished()
 
 	// The lengths tell absent, -1, from empty.
 	require.Equal(t, strings.Join([]string{
@@ -68,7 +68,7 @@ func TestKeysGoWhereJavaPutsThem(t *testing.T) {
 	java.Stdin = strings.NewReader(strings.Join(keys, "\t1\n") + "\t1\n")
 	output, err := java.CombinedOutput()
 	require.NoError(t, err, "%s", output)
-	s.AwaitCount(0, "onceward.pending")
+	s.awaitPublished()
 
 	placed := func(topic *testenv.Topic) []string {
 		return strings.Fields(kcat(t, topic, "", "-C", "-e", "-f", "%k@%p "))

@@ -71,3 +71,10 @@ func TestThroughPgBouncerInTransactionMode(t *testing.T) {
 		require.NotContains(t, p.Output(), `"ERROR"`)
 	}
 }
+
+func TestEveryCommandThroughPgBouncer(t *testing.T) {
+	t.Parallel()
+	s := newSystem(t, smallTopic(t))
+	pooled := pgbouncer(t, s.DB)
+	s.tour(pooled, pooled)
+}

@@ -12,7 +12,7 @@ import (
 	"github.com/onceward/onceward/internal/testenv"
 )
 
-// commitCutter is a proxy to a database that can drop a connection at its COMMIT.
+// commitCutter is a proxy to a database that can drop a connection at the COMMIT of a batch.
 type commitCutter struct {
 	url  string
 	cuts chan bool
@@ -55,7 +55,7 @@ func (c *commitCutter) serve(client net.Conn, host string) {
 		if err != nil {
 			return
 		}
-		if bytes.Contains(buf[:n], []byte("COMMIT")) {
+		if bytes.Contains(buf[:n], []byte("CLOSE onceward_guard")) {
 			select {
 			case arrives := <-c.cuts:
 				if _ = client.Close(); arrives {

@@ -58,7 +58,7 @@ func TestLateCommitsOfManyWriters(t *testing.T) {
 		})
 	}
 	require.NoError(t, writers.Wait())
-	s.AwaitCount(0, "onceward.pending")
+	s.awaitPublished()
 	relay.terminate()
 
 	var published []string
@@ -108,10 +108,10 @@ func TestMissingTopicAndStoppedBroker(t *testing.T) {
 
 	s.Do(s.insert("k", "1"))
 	relay := s.relay().awaitLog("the topic is not available")
-	require.Equal(t, 1, s.Count("onceward.pending"))
+	require.Equal(t, 1, s.Count("onceward.parked"))
 	s.topic.Create(1, nil)
 	s.awaitEffects("1")
-	s.AwaitCount(0, "onceward.pending")
+	s.AwaitCount(0, "onceward.hold")
 
 	kafka.Crash()
 	s.Do(s.insert("k", "2") + ";" + s.insert("k", "3"))
@@ -136,5 +136,6 @@ func TestTerminateWhileTheBrokerWillNotAcknowledge(t *testing.T) {
 	relay := s.relay("--grace", "100ms")
 	testenv.Eventually(t, "the relay is publishing", func() bool { return fault.Hits() > 0 })
 	relay.terminate()
+	require.Contains(t, relay.Output(), "gave up at the end of the grace period")
 	require.Equal(t, 1, s.Count("onceward.pending"))
 }

@@ -37,7 +37,7 @@ func TestEachEffectOnceAndInCommitOrderThroughKills(t *testing.T) {
 		awaitEffects((round + 1) * committedPerRound)
 	}
 
-	s.AwaitCount(0, "onceward.pending")
+	s.awaitPublished()
 	relay.terminate()
 	s.topic.AwaitAcknowledged(s.group, len(s.topic.Records()))
 	consumer.terminate()

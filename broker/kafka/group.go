@@ -2,8 +2,6 @@ package kafka
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -17,14 +15,14 @@ func (s *stream) join() error {
 	client, err := s.broker.newClient(
 		kgo.WithContext(life),
 		kgo.ConsumerGroup(s.sub.Group),
-		kgo.ConsumeTopics(slices.Collect(maps.Keys(s.sub.Topics))...),
+		kgo.ConsumeTopics(s.sub.Topics...),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxBytes(8<<20),
 		// A partition that is new to the member waits for the fetch under way.
 		kgo.FetchMaxWait(500*time.Millisecond),
 		// Also for an offset that is out of range. Reading again is safe; skipping is not.
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.AdjustFetchOffsetsFn(s.adjustOffsets),
+		kgo.AdjustFetchOffsetsFn(s.resume),
 		// Only offsets that Ack has marked are ever committed.
 		kgo.AutoCommitMarks(),
 		kgo.AutoCommitInterval(time.Second),
@@ -56,10 +54,6 @@ func (s *stream) rejoin() error {
 	}
 	s.mu.Unlock()
 	return s.join()
-}
-
-func (s *stream) adjustOffsets(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
-	return offsets, applyStart(ctx, s.client, s.sub.Topics, offsets)
 }
 
 func (s *stream) onAssigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
@@ -94,5 +88,6 @@ func (s *stream) revoke(tp topicPartition) {
 	if revoked := s.assigned[tp]; revoked != nil {
 		close(revoked)
 		delete(s.assigned, tp)
+		delete(s.expected, tp)
 	}
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/onceward/onceward/broker"
 )
 
+const clientID = "onceward"
+
 // Broker is a Kafka cluster. It is safe for concurrent use.
 type Broker struct {
 	seeds []string
@@ -24,6 +26,8 @@ type Broker struct {
 
 	mu       sync.Mutex // held while publishing
 	producer *producer  // nil until needed, and after a fault
+	// missing holds the topics that the broker was asked for and did not create.
+	missing map[string]bool
 }
 
 var (
@@ -39,7 +43,7 @@ func Open(url string, log *slog.Logger) (*Broker, error) {
 		return nil, fmt.Errorf("malformed Kafka URL: %w; the form is kafka://host:port,host:port", err)
 	}
 	log = cmp.Or(log, slog.Default())
-	return &Broker{seeds: seeds, log: log, clientLog: &clientLogger{log: log}}, nil
+	return &Broker{seeds: seeds, log: log, clientLog: &clientLogger{log: log}, missing: map[string]bool{}}, nil
 }
 
 // Ping returns an error unless one of the cluster's brokers answers.
@@ -65,7 +69,7 @@ func (b *Broker) Close() {
 func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(b.seeds...),
-		kgo.ClientID("onceward"),
+		kgo.ClientID(clientID),
 		kgo.WithLogger(b.clientLog),
 		kgo.DisableClientMetrics(),
 		// Notice new topics, partitions and leaders sooner than after 5 s to 5 min.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strconv"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -26,60 +26,83 @@ func partitionName(topic string, topicID [16]byte, partition int32) string {
 // Locate implements [broker.Subscriber]. A topic that does not exist yet will
 // be read from its beginning.
 func (b *Broker) Locate(ctx context.Context, topic string, at time.Time) (broker.Position, error) {
-	client, err := b.newClient(kgo.WithContext(ctx))
-	if err != nil {
-		return nil, err
-	}
-	defer client.Close()
-	admin := kadm.NewClient(client)
-
-	detail, err := describe(ctx, client, topic)
-	if errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return broker.Position{}, nil
-	} else if err != nil {
-		return nil, err
-	}
-
-	var offsets kadm.ListedOffsets
-	if at.IsZero() {
-		// Not the very end, which would skip the records of an open transaction.
-		offsets, err = admin.ListCommittedOffsets(ctx, topic)
-	} else {
-		offsets, err = admin.ListOffsetsAfterMilli(ctx, max(at.UnixMilli(), 0), topic)
-	}
-	if err := errors.Join(err, offsets.Error()); err != nil {
-		return nil, fmt.Errorf("list the offsets of %s: %w", topic, err)
-	}
 	position := broker.Position{}
-	for partition, listed := range offsets[topic] {
-		position[partitionName(topic, detail.ID, partition)] = strconv.FormatInt(listed.Offset, 10)
-	}
-	return position, nil
+	return position, b.administer(ctx, topic, func(admin *kadm.Client, detail kadm.TopicDetail) (err error) {
+		var offsets kadm.ListedOffsets
+		switch {
+		case at.IsZero():
+			// Not the very end, which would skip the records of an open transaction.
+			offsets, err = admin.ListCommittedOffsets(ctx, topic)
+		case at.UnixMilli() <= 0:
+			offsets, err = admin.ListStartOffsets(ctx, topic)
+		default:
+			offsets, err = admin.ListOffsetsAfterMilli(ctx, at.UnixMilli(), topic)
+		}
+		if err := errors.Join(err, offsets.Error()); err != nil {
+			return fmt.Errorf("list the offsets of %s: %w", topic, err)
+		}
+		for partition, listed := range offsets[topic] {
+			position[partitionName(topic, detail.ID, partition)] = listed.Offset
+		}
+		return nil
+	})
 }
 
-// applyStart moves each partition that has no committed offset to the group's start.
-func applyStart(ctx context.Context, client *kgo.Client, start map[string]broker.Position, offsets map[string]map[int32]kgo.Offset) error {
-	for topic, partitions := range offsets {
-		if len(start[topic]) == 0 {
-			continue
+// Acknowledged implements [broker.Subscriber]. Our own commits are known by their
+// metadata: the client puts its member id there, which starts with its name.
+func (b *Broker) Acknowledged(ctx context.Context, group, topic string) (foreign broker.Position, own bool, err error) {
+	foreign = broker.Position{}
+	err = b.administer(ctx, topic, func(admin *kadm.Client, detail kadm.TopicDetail) error {
+		offsets, err := admin.FetchOffsetsForTopics(ctx, group, topic)
+		if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+			return fmt.Errorf("fetch the offsets of the group %s: %w", group, err)
 		}
-		detail, err := describe(ctx, client, topic)
-		if err != nil {
-			return err
-		}
-		for partition, offset := range partitions {
-			place, ok := start[topic][partitionName(topic, detail.ID, partition)]
-			if !ok || offset.EpochOffset().Offset >= 0 {
-				continue
+		for partition, offset := range offsets[topic] {
+			switch {
+			case offset.At < 0:
+			case strings.HasPrefix(offset.Metadata, clientID):
+				own = true
+			default:
+				foreign[partitionName(topic, detail.ID, partition)] = offset.At
 			}
-			at, err := strconv.ParseInt(place, 10, 64)
-			if err != nil {
-				return fmt.Errorf("the stored start of %s: %w", topic, err)
-			}
-			partitions[partition] = kgo.NewOffset().At(at).WithEpoch(-1)
 		}
+		return nil
+	})
+	return foreign, own, err
+}
+
+// Seek implements [broker.Subscriber].
+func (b *Broker) Seek(ctx context.Context, group, topic string, to broker.Position) error {
+	return b.administer(ctx, topic, func(admin *kadm.Client, detail kadm.TopicDetail) error {
+		var offsets kadm.Offsets
+		for partition := range detail.Partitions {
+			at := to[partitionName(topic, detail.ID, partition)]
+			offsets.Add(kadm.Offset{Topic: topic, Partition: partition, At: at, LeaderEpoch: -1, Metadata: clientID})
+		}
+		err := admin.CommitAllOffsets(ctx, group, offsets)
+		if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration) {
+			return broker.ErrGroupActive
+		} else if err != nil {
+			return fmt.Errorf("commit offsets for the group %s: %w", group, err)
+		}
+		return nil
+	})
+}
+
+// administer calls f with a client of its own, unless the topic does not exist.
+func (b *Broker) administer(ctx context.Context, topic string, f func(*kadm.Client, kadm.TopicDetail) error) error {
+	client, err := b.newClient(kgo.WithContext(ctx))
+	if err != nil {
+		return err
 	}
-	return nil
+	defer client.Close()
+	detail, err := describe(ctx, client, topic)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return f(kadm.NewClient(client), detail)
 }
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)

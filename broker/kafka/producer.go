@@ -21,6 +21,8 @@ const (
 	waveTimeout    = 30 * time.Second
 )
 
+var errNoAnswer = fmt.Errorf("no answer from Kafka in %s", waveTimeout)
+
 // producer is one idempotent producer session.
 type producer struct {
 	client *kgo.Client
@@ -31,8 +33,6 @@ type producer struct {
 func (b *Broker) newProducer() (*producer, error) {
 	client, err := b.newClient(
 		kgo.RequiredAcks(kgo.AllISRAcks()),
-		// This only asks. The broker's auto.create.topics.enable decides.
-		kgo.AllowAutoTopicCreation(),
 		kgo.ManualFlushing(),
 		kgo.MaxBufferedRecords(maxWaveRecords),
 		kgo.ProducerBatchMaxBytes(maxBatchBytes),
@@ -53,7 +53,7 @@ func (b *Broker) dropProducer() {
 // flush buffers the whole wave, then sends it and waits for every outcome.
 // If it returns an error, records may be left in the client.
 func (p *producer) flush(ctx context.Context, msgs []broker.Message, wave []int) ([]error, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, waveTimeout, fmt.Errorf("no answer from Kafka in %s", waveTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, waveTimeout, errNoAnswer)
 	defer cancel()
 
 	now := time.Now()

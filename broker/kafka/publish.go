@@ -39,10 +39,10 @@ func (b *Broker) Publish(ctx context.Context, msgs []broker.Message) []error {
 	for i := range all {
 		all[i] = i
 	}
+	p.outage = b.lookUpTopics(ctx, msgs, p.failedTopics)
 	p.send(ctx, all)
 
-	// The client may hold unanswered records, or the id of a deleted topic.
-	if p.outage != nil || len(p.failedTopics) > 0 {
+	if p.outage != nil || p.spoiled {
 		b.dropProducer()
 	}
 	return p.outcomes
@@ -57,6 +57,8 @@ type publication struct {
 	failedKeys   map[topicKey]int // the first refused message of each key
 	failedTopics map[string]error
 	outage       error
+	// spoiled means that the client may hold the id of a deleted topic.
+	spoiled bool
 }
 
 type topicKey struct{ topic, key string }
@@ -137,6 +139,7 @@ func (p *publication) fail(i int, err error) {
 	switch m := &p.msgs[i]; {
 	case errors.Is(err, broker.ErrTopic):
 		p.failedTopics[m.Topic] = err
+		p.spoiled = p.spoiled || !errors.Is(err, kerr.TopicAuthorizationFailed)
 	case !errors.Is(err, broker.ErrRefused):
 		p.outage = err
 	case m.Key != nil:
@@ -152,6 +155,8 @@ func classify(err error) error {
 		return fmt.Errorf("%w: %w", broker.ErrRefused, err)
 	case kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed:
 		return fmt.Errorf("%w (check that it exists and that this client may use it): %w", broker.ErrTopic, err)
+	case kerr.InvalidTimestamp, kerr.UnsupportedForMessageFormat, kerr.UnsupportedCompressionType, kerr.PolicyViolation:
+		return fmt.Errorf("%w (check its settings, and this host's clock): %w", broker.ErrTopic, err)
 	}
 	return err
 }

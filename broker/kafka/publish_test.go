@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"os"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -18,7 +19,7 @@ import (
 	"github.com/onceward/onceward/internal/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { os.Exit(testenv.Main(m)) }
 
 func open(t *testing.T, url string) *Broker {
 	b, err := Open(url, testenv.Logger(t))
@@ -160,15 +161,20 @@ func TestAMessageWithoutATopicFails(t *testing.T) {
 	require.Error(t, b.Publish(t.Context(), []broker.Message{{}})[0])
 }
 
-func TestAForbiddenTopicFailsAlone(t *testing.T) {
+func TestATopicThatRefusesEverythingFailsAlone(t *testing.T) {
 	t.Parallel()
-	cluster, b := scripted(t)
-	cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: "a", Err: kerr.TopicAuthorizationFailed})
-	outcomes := b.Publish(t.Context(), []broker.Message{message("a", "k", 1, 1), message("a", "k", 2, 1), message("b", "k", 3, 1)})
-	require.ErrorIs(t, outcomes[0], broker.ErrTopic)
-	require.ErrorIs(t, outcomes[1], broker.ErrTopic)
-	require.NoError(t, outcomes[2])
-	require.Zero(t, cluster.PartitionInfo("a", 0).HighWatermark)
+	for _, refusal := range []*kerr.Error{kerr.TopicAuthorizationFailed, kerr.InvalidTimestamp} {
+		t.Run(refusal.Message, func(t *testing.T) {
+			t.Parallel()
+			cluster, b := scripted(t)
+			cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: "a", Err: refusal})
+			outcomes := b.Publish(t.Context(), []broker.Message{message("a", "k", 1, 1), message("a", "k", 2, 1), message("b", "k", 3, 1)})
+			require.ErrorIs(t, outcomes[0], broker.ErrTopic)
+			require.ErrorIs(t, outcomes[1], broker.ErrTopic)
+			require.NoError(t, outcomes[2])
+			require.Zero(t, cluster.PartitionInfo("a", 0).HighWatermark)
+		})
+	}
 }
 
 func TestPublishReturnsWhenTheBrokerNeverAnswers(t *testing.T) {

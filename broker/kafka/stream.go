@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -30,6 +28,8 @@ type stream struct {
 	// assigned holds a channel for each partition, closed when it is revoked.
 	// A partition that comes back gets a new one.
 	assigned map[topicPartition]chan struct{}
+	// expected holds the next offset of each assigned partition, where that is known.
+	expected map[topicPartition]int64
 }
 
 type topicPartition struct {
@@ -40,11 +40,11 @@ type topicPartition struct {
 // Subscribe implements [broker.Subscriber]. It reads only committed records,
 // and waits for a topic that does not exist rather than creating it.
 func (b *Broker) Subscribe(ctx context.Context, sub broker.Subscription) (broker.Stream, error) {
-	if err := b.checkTopics(ctx, slices.Sorted(maps.Keys(sub.Topics))); err != nil {
+	if err := b.checkTopics(ctx, sub.Topics); err != nil {
 		return nil, err
 	}
 
-	s := &stream{broker: b, sub: sub, assigned: map[topicPartition]chan struct{}{}}
+	s := &stream{broker: b, sub: sub, assigned: map[topicPartition]chan struct{}{}, expected: map[topicPartition]int64{}}
 	if err := s.join(); err != nil {
 		return nil, err
 	}
@@ -93,6 +93,7 @@ func (s *stream) poll(ctx context.Context) ([]broker.Run, error) {
 					errs = append(errs, fmt.Errorf("topic %s, partition %d: %w", topic.Topic, partition.Partition, partition.Err))
 				}
 				if len(partition.Records) > 0 {
+					s.follow(topic.Topic, partition)
 					runs = append(runs, s.newRun(topic.TopicID, partition.Records))
 				}
 			}

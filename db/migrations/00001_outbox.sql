@@ -24,6 +24,12 @@ CREATE TABLE onceward.outbox (
     idempotency_key text COLLATE "C",
     deliver_at      timestamptz,
     created_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
+    caused_at       timestamptz, -- for a reply, the origin of the message that it answers
+    -- Each republishing adds one, and each receipt that expires takes one away. Retention
+    -- deletes the row only with its last receipt, so never while it waits to be sent again.
+    -- A trigger sets it to 0. So an INSERT fails while the triggers are off, or a restore has
+    -- yet to make them, where it would leave a message that is never stamped.
+    republished     integer NOT NULL DEFAULT -1 CONSTRAINT outbox_triggers_are_enabled CHECK (republished >= 0),
     -- Not a partial index, which ON CONFLICT (topic, idempotency_key) would not find.
     CONSTRAINT outbox_idempotency_key UNIQUE (topic, idempotency_key)
 );
@@ -31,35 +37,62 @@ CREATE TABLE onceward.outbox (
 -- With a cache, sessions would draw stamps out of order.
 CREATE SEQUENCE onceward.stamp CACHE 1;
 
--- A message is unpublished for as long as it has a row here or in onceward.scheduled.
+-- A message is unpublished for as long as it has a row here, in onceward.scheduled or in onceward.parked.
 -- Truncation is off because it takes a lock that would stall committing producers.
 CREATE TABLE onceward.pending (
-    stamp bigint PRIMARY KEY DEFAULT nextval('onceward.stamp'),
-    id    uuid NOT NULL,
-    size  integer NOT NULL -- lets the relay bound a batch in bytes before it reads any
+    stamp      bigint PRIMARY KEY DEFAULT nextval('onceward.stamp'),
+    stamped_at timestamptz NOT NULL DEFAULT clock_timestamp(), -- places it among scheduled messages
+    id         uuid NOT NULL,
+    size       integer NOT NULL -- lets the relay bound a batch in bytes before it reads any
 ) WITH (vacuum_truncate = off, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 50000);
 
--- Messages that are not yet due. The relay moves them to onceward.pending.
+-- Messages that were not due when they committed.
 CREATE TABLE onceward.scheduled (
     deliver_at timestamptz NOT NULL,
-    stamp      bigint NOT NULL DEFAULT nextval('onceward.stamp'),
-    id         uuid NOT NULL,
-    size       integer NOT NULL,
-    PRIMARY KEY (deliver_at, stamp)
+    stamp      bigserial, -- not from onceward.stamp, where each would leave a gap in the relay's cursor
+    id         uuid PRIMARY KEY,
+    size       integer NOT NULL
 ) WITH (vacuum_truncate = off);
+CREATE INDEX scheduled_due ON onceward.scheduled (deliver_at, stamp);
 
--- When messages were published: one row for each batch that the broker acknowledged.
+-- What became of messages, and when: one row for each batch, with its ids in the order
+-- they were sent. Retention counts from here.
 CREATE TABLE onceward.receipt (
-    published_at timestamptz NOT NULL DEFAULT now(),
-    serial       bigint GENERATED ALWAYS AS IDENTITY,
-    ids          uuid[] NOT NULL,
-    PRIMARY KEY (published_at, serial)
+    settled_at timestamptz NOT NULL DEFAULT now(),
+    serial     bigint GENERATED ALWAYS AS IDENTITY,
+    outcome    text NOT NULL DEFAULT 'published' CHECK (outcome IN ('published', 'cancelled', 'discarded')),
+    ids        uuid[] NOT NULL,
+    PRIMARY KEY (settled_at, serial)
 );
 ALTER TABLE onceward.receipt ALTER ids SET STORAGE EXTERNAL; -- ids barely compress
 
 -- Setting this sequence is a logged write that takes no row lock and leaves no dead row.
 -- The relay commits one to learn that everything it has read is durable.
 CREATE SEQUENCE onceward.flush;
+
+-- Which relay is active. The lease only saves duplicates: no guarantee rests on it.
+CREATE TABLE onceward.lease (
+    only_row   boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    holder     uuid NOT NULL,
+    name       text NOT NULL, -- host and process id
+    renewed_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- Whether this session is a logical replication worker that also brings the pending table.
+-- Its messages were checked and stamped at their source.
+-- +goose StatementBegin
+CREATE FUNCTION onceward.is_replicating() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF current_setting('session_replication_role') <> 'replica' THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM pg_stat_subscription s JOIN pg_subscription_rel r ON r.srsubid = s.subid
+        WHERE s.pid = pg_backend_pid() AND r.srrelid = 'onceward.pending'::regclass
+    );
+END $$;
+-- +goose StatementEnd
+GRANT EXECUTE ON FUNCTION onceward.is_replicating TO PUBLIC;
 
 -- The bytes that count towards a message's size limit.
 CREATE FUNCTION onceward.message_size(key text, key_bytes bytea, payload json, payload_bytes bytea, headers jsonb)
@@ -72,11 +105,14 @@ GRANT EXECUTE ON FUNCTION onceward.message_size TO PUBLIC;
 -- A trigger, because a CHECK constraint cannot say what is wrong and would copy
 -- the payload into the error and the server's log.
 -- +goose StatementBegin
-CREATE FUNCTION onceward.check_message() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION onceward.validate_message() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     size    integer := onceward.message_size(NEW.key, NEW.key_bytes, NEW.payload, NEW.payload_bytes, NEW.headers);
     problem text;
 BEGIN
+    IF onceward.is_replicating() THEN
+        RETURN NEW;
+    END IF;
     problem := CASE
         WHEN NEW.topic IS NULL THEN
             'topic is required'
@@ -97,8 +133,8 @@ BEGIN
             'deliver_at is infinity, so the message would never be sent'
         WHEN jsonb_typeof(NEW.headers) NOT IN ('object', 'null') THEN
             format('headers must be a JSON object, not a JSON %s', jsonb_typeof(NEW.headers))
-        WHEN NEW.headers ?| ARRAY['id', 'created_at'] THEN
-            'the header names "id" and "created_at" are reserved'
+        WHEN NEW.headers ?| ARRAY['id', 'created_at', 'deliver_at', 'caused_at'] THEN
+            'the header names "id", "created_at", "deliver_at" and "caused_at" are reserved'
         WHEN NEW.headers <> 'null' AND NEW.headers @? 'strict $.* ? (@.type() == "object" || @.type() == "array")' THEN
             'headers must be flat: a value cannot be an object or an array'
     END;
@@ -108,12 +144,14 @@ BEGIN
 
     NEW.id := coalesce(NEW.id, onceward.uuid_v7());
     NEW.created_at := clock_timestamp();
+    NEW.republished := 0;
     RETURN NEW;
 END $$;
 -- +goose StatementEnd
 
-CREATE TRIGGER check_message BEFORE INSERT ON onceward.outbox
-    FOR EACH ROW EXECUTE FUNCTION onceward.check_message();
+-- A restore makes triggers in the order of their names, and this one must be last.
+CREATE TRIGGER validate_message BEFORE INSERT ON onceward.outbox
+    FOR EACH ROW EXECUTE FUNCTION onceward.validate_message();
 
 -- Runs as the transaction commits, after it has taken its row locks. Transactions that
 -- lock a common row therefore draw their stamps in commit order, wherever in the
@@ -124,7 +162,9 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     bytes integer := onceward.message_size(NEW.key, NEW.key_bytes, NEW.payload, NEW.payload_bytes, NEW.headers);
 BEGIN
-    IF NEW.deliver_at > clock_timestamp() THEN
+    IF NEW.deliver_at IS NOT NULL AND strpos(current_setting('onceward.cancelled', true), NEW.id::text) > 0 THEN
+        NULL; -- onceward.cancel withdrew it in this same transaction
+    ELSIF NEW.deliver_at > clock_timestamp() THEN
         INSERT INTO onceward.scheduled (deliver_at, id, size) VALUES (NEW.deliver_at, NEW.id, bytes);
     ELSE
         INSERT INTO onceward.pending (id, size) VALUES (NEW.id, bytes);
@@ -134,9 +174,46 @@ END $$;
 -- +goose StatementEnd
 REVOKE EXECUTE ON FUNCTION onceward.stamp_message FROM PUBLIC;
 
+-- The condition cannot be in the function: since PostgreSQL 16, a replication worker may not even queue it.
 CREATE CONSTRAINT TRIGGER stamp_message AFTER INSERT ON onceward.outbox
     DEFERRABLE INITIALLY DEFERRED
-    FOR EACH ROW EXECUTE FUNCTION onceward.stamp_message();
+    FOR EACH ROW WHEN (NOT onceward.is_replicating()) EXECUTE FUNCTION onceward.stamp_message();
+
+-- Withdraws a message that is not yet due, and says whether it did. Whoever may enqueue may cancel.
+-- +goose StatementBegin
+CREATE FUNCTION onceward.cancel(id uuid) RETURNS boolean LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    due    timestamptz;
+    is_new boolean;
+BEGIN
+    IF NOT has_any_column_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user), 'onceward.outbox', 'INSERT') THEN
+        RAISE insufficient_privilege USING MESSAGE = 'onceward.cancel needs INSERT on onceward.outbox';
+    END IF;
+    SELECT o.deliver_at, o.created_at >= now() INTO due, is_new
+    FROM onceward.outbox o WHERE o.id = cancel.id AND o.deliver_at > clock_timestamp();
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+
+    PERFORM FROM onceward.scheduled s WHERE s.id = cancel.id FOR UPDATE;
+    -- The relay takes only rows that are due and that it can lock. So once this one is
+    -- locked and still not due, the relay has not taken it and will not.
+    IF due <= clock_timestamp() THEN
+        RETURN false;
+    ELSIF FOUND THEN
+        DELETE FROM onceward.scheduled s WHERE s.id = cancel.id;
+    ELSIF is_new AND NOT EXISTS (SELECT FROM onceward.receipt r WHERE r.settled_at >= now() AND cancel.id = ANY (r.ids)) THEN
+        -- This transaction inserted it, so its stamp is still to come.
+        PERFORM set_config('onceward.cancelled', concat(current_setting('onceward.cancelled', true), id), true);
+    ELSE
+        RETURN false;
+    END IF;
+    INSERT INTO onceward.receipt (settled_at, outcome, ids) VALUES (clock_timestamp(), 'cancelled', ARRAY[id]);
+    RETURN true;
+END $$;
+-- +goose StatementEnd
+GRANT EXECUTE ON FUNCTION onceward.cancel TO PUBLIC;
 
 -- +goose StatementBegin
 CREATE FUNCTION onceward.protect_unpublished() RETURNS trigger LANGUAGE plpgsql
@@ -144,13 +221,17 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     unpublished boolean;
 BEGIN
-    IF TG_OP = 'TRUNCATE' THEN
-        unpublished := EXISTS (SELECT FROM onceward.pending) OR EXISTS (SELECT FROM onceward.scheduled);
+    IF current_setting('onceward.housekeeping', true) = 'on' THEN
+        RETURN NULL; -- retention and republishing go by receipts, and must not pay for a scan of the backlog
+    ELSIF TG_OP = 'TRUNCATE' THEN
+        unpublished := EXISTS (SELECT FROM onceward.pending) OR EXISTS (SELECT FROM onceward.scheduled)
+            OR EXISTS (SELECT FROM onceward.parked WHERE outbox_id IS NOT NULL);
     ELSE
         -- A row that this transaction inserted has no stamp yet, but is younger than now().
         unpublished := EXISTS (SELECT FROM touched WHERE created_at >= now())
             OR EXISTS (SELECT FROM touched JOIN onceward.pending USING (id))
-            OR EXISTS (SELECT FROM touched JOIN onceward.scheduled USING (deliver_at, id));
+            OR EXISTS (SELECT FROM touched JOIN onceward.scheduled USING (id))
+            OR EXISTS (SELECT FROM touched JOIN onceward.parked ON outbox_id = touched.id);
     END IF;
     IF unpublished THEN
         RAISE restrict_violation USING SCHEMA = 'onceward', TABLE = 'outbox',
@@ -171,7 +252,7 @@ CREATE TRIGGER protect_from_truncate AFTER TRUNCATE ON onceward.outbox
 -- Bulk loaders set session_replication_role = replica, which turns ordinary triggers off.
 -- A message inserted that way would have no stamp and so count as published.
 ALTER TABLE onceward.outbox
-    ENABLE ALWAYS TRIGGER check_message,
+    ENABLE ALWAYS TRIGGER validate_message,
     ENABLE ALWAYS TRIGGER stamp_message,
     ENABLE ALWAYS TRIGGER protect_from_update,
     ENABLE ALWAYS TRIGGER protect_from_delete,

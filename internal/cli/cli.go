@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -41,8 +42,12 @@ type logFlags struct {
 func Relay(args []string) int {
 	var commands struct {
 		logFlags
-		Migrate migrateCommand `cmd:"" help:"Install or upgrade the schema onceward."`
-		Run     relayRun       `cmd:"" help:"Publish committed messages until stopped."`
+		Migrate   migrateCommand   `cmd:"" help:"Install or upgrade the schema onceward."`
+		Run       relayRun         `cmd:"" help:"Publish committed messages until stopped."`
+		Parked    relayParked      `cmd:"" help:"List the messages that the broker has not taken, and those behind them."`
+		Retry     relayRetry       `cmd:"" help:"Try parked messages again now, with a fresh count of attempts."`
+		Discard   relayDiscard     `cmd:"" help:"Give up on parked messages, and record that in onceward.discarded."`
+		Republish republishCommand `cmd:"" help:"Publish messages again, for a broker that has lost them."`
 	}
 	return execute("relay", "Publishes the messages in a PostgreSQL outbox to a broker.", &commands, &commands.logFlags, args)
 }
@@ -51,8 +56,13 @@ func Relay(args []string) int {
 func Consumer(args []string) int {
 	var commands struct {
 		logFlags
-		Migrate migrateCommand `cmd:"" help:"Install or upgrade the schema onceward."`
-		Run     consumerRun    `cmd:"" help:"Call a SQL function once for each message, until stopped."`
+		Migrate migrateCommand  `cmd:"" help:"Install or upgrade the schema onceward."`
+		Run     consumerRun     `cmd:"" help:"Call a SQL function once for each message, until stopped."`
+		Parked  consumerParked  `cmd:"" help:"List a group's messages that have failed, and those behind them."`
+		Retry   consumerRetry   `cmd:"" help:"Try parked messages again now, with a fresh count of attempts."`
+		Discard consumerDiscard `cmd:"" help:"Give up on parked messages, and record that in onceward.discarded."`
+		Seek    seekCommand     `cmd:"" help:"Move a stopped group to another place in its topics. What it has handled stays handled."`
+		Reset   resetCommand    `cmd:"" help:"Make a stopped group forget what it has handled, and start again from the beginning."`
 	}
 	return execute("consumer", "Applies each message from a broker to PostgreSQL once, in key order.", &commands, &commands.logFlags, args)
 }
@@ -65,17 +75,19 @@ func execute[Commands any](program, description string, commands *Commands, flag
 	parser := kong.Must(commands, kong.Name(program), kong.Description(description), kong.DefaultEnvars("ONCEWARD"))
 	command, err := parser.Parse(args)
 	if err != nil {
-		return failUsage(program, secrets.ReplaceAllString(err.Error(), "${1}${3}xxxxx${2}"))
+		return failUsage(program, hideSecrets(err.Error()))
 	}
 
 	log := newLogger(os.Stderr, flags.LogLevel)
 	ctx := untilSignal(log)
 	command.BindTo(ctx, (*context.Context)(nil))
-	err = command.Run(&environment{program: program, stdout: os.Stdout, log: log})
+	stdout := bufio.NewWriter(os.Stdout)
+	err = command.Run(&environment{program: program, stdout: stdout, log: log})
+	err = errors.Join(err, stdout.Flush())
 	if usage, ok := errors.AsType[usageError](err); ok {
 		return failUsage(program, usage.Error())
 	} else if err != nil {
-		log.Error(program+" "+command.Command()+" failed", "error", err)
+		log.Error(program+" "+command.Selected().Name+" failed", "error", err)
 		return exitFailure
 	}
 	return 0
@@ -115,6 +127,8 @@ func tidyEnvironment() {
 
 // The parser quotes arguments that it does not expect, and one may be a misplaced URL.
 var secrets = regexp.MustCompile(`(://[^:/]*:).*(@)|(?i)(password\s*=\s*).*`)
+
+func hideSecrets(text string) string { return secrets.ReplaceAllString(text, "${1}${3}xxxxx${2}") }
 
 func failUsage(program, cause string) int {
 	fmt.Fprintf(os.Stderr, "%s: %s\nSee \"%[1]s --help\".\n", program, cause)

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/onceward/onceward/db"
 )
 
 var (
@@ -20,6 +23,27 @@ var (
 	strayAt = regexp.MustCompile(`^[a-z]+://([^/@]*@[^/]*@|[^/@]*@[^?]*@|[^/@]*/[^?]*@)`)
 	quoted  = regexp.MustCompile(`".*"`)
 )
+
+// databaseFlag is the flag of a command that works on the schema and exits.
+type databaseFlag struct {
+	Database string `help:"PostgreSQL URL or keyword=value string." placeholder:"URL" required:""`
+}
+
+// with calls run if the database is there and its schema is current.
+func (f databaseFlag) with(ctx context.Context, env *environment, run func(*pgxpool.Pool) error) error {
+	pool, err := openDatabase(ctx, env.program, f.Database, 1)
+	if err != nil {
+		return err
+	}
+	defer closeDatabase(pool)
+	if err := pool.Ping(ctx); err != nil {
+		return fmt.Errorf("connect to the database: %w", err)
+	}
+	if err := db.Check(ctx, pool); err != nil {
+		return err
+	}
+	return run(pool)
+}
 
 // openDatabase returns a pool of at least conns connections, without connecting.
 func openDatabase(ctx context.Context, program, url string, conns int) (*pgxpool.Pool, error) {
@@ -36,6 +60,11 @@ func openDatabase(ctx context.Context, program, url string, conns int) (*pgxpool
 	}
 	if conn.ConnectTimeout == 0 {
 		conn.ConnectTimeout = 5 * time.Second
+	}
+	otherHost := func(f *pgconn.FallbackConfig) bool { return f.Host != conn.Host || f.Port != conn.Port }
+	if conn.ValidateConnect == nil && slices.ContainsFunc(conn.Fallbacks, otherHost) {
+		// Of several hosts, the first may be a demoted primary.
+		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
 	conn.RuntimeParams["client_encoding"] = "UTF8"
 	if conn.RuntimeParams["application_name"] == "" {

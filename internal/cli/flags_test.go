@@ -19,13 +19,13 @@ func TestFromAsPeopleTypeIt(t *testing.T) {
 		"90m": inbox.Ago(90 * time.Minute), "7d": inbox.Ago(168 * time.Hour), "1.5d1h": inbox.Ago(37 * time.Hour),
 		"2026-01-31T09:00:00Z": nine, "2026-01-31 09:00:00.000z": nine, "2026-01-31T09:00Z": nine,
 	} {
-		var flag startFlag
+		var flag targetFlag
 		require.NoError(t, flag.UnmarshalText([]byte(text)), text)
-		require.Equal(t, want, flag.Start, text)
+		require.Equal(t, want, flag.start(), text)
 	}
-	require.NoError(t, new(startFlag).UnmarshalText([]byte("2026-01-31 09:00:00.123456+02")), "as psql prints it")
+	require.NoError(t, new(targetFlag).UnmarshalText([]byte("2026-01-31 09:00:00.123456+02")), "as psql prints it")
 	for _, text := range []string{"", "0", "7", "-1h", "yesterday", "2026-01-31", "2026-01-31 09:00:00"} {
-		require.ErrorContains(t, new(startFlag).UnmarshalText([]byte(text)), "a time with its zone", text)
+		require.ErrorContains(t, new(targetFlag).UnmarshalText([]byte(text)), "a time with its zone", text)
 	}
 }
 

@@ -2,20 +2,30 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/onceward/onceward/outbox"
 )
 
 type relayRun struct {
 	serviceFlags
+	Retention retentionFlag `help:"How long a message is kept after it is published: an age (12h, 7d) or forever." default:"7d"`
+	MaxRate   int           `help:"Most messages to publish in a second. 0 is no limit." placeholder:"N"`
 }
 
 func (c *relayRun) Run(ctx context.Context, env *environment) error {
-	return c.serve(ctx, env, 2, func(s service) error {
+	if c.MaxRate < 0 {
+		return usageError{errors.New("--max-rate cannot be negative; 0 is no limit")}
+	}
+	return c.serve(ctx, env, 5, func(s service) error {
 		if err := s.awaitBroker(ctx); err != nil {
 			return err
 		}
-		relay := outbox.Relay{Pool: s.pool, Publisher: s.broker, Grace: c.Grace, Logger: s.log}
+		relay := outbox.Relay{
+			Pool: s.pool, Publisher: s.broker, MaxAttempts: c.maxAttempts(), RetryDelay: c.RetryDelay,
+			Retention: time.Duration(c.Retention), MaxRate: c.MaxRate, Grace: c.Grace, Health: s.health, Logger: s.log,
+		}
 		return relay.Run(ctx)
 	})
 }

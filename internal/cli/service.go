@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,14 +11,30 @@ import (
 
 	"github.com/onceward/onceward/broker/kafka"
 	"github.com/onceward/onceward/db"
+	"github.com/onceward/onceward/health"
 	"github.com/onceward/onceward/internal/pgerr"
 	"github.com/onceward/onceward/internal/retry"
 )
 
+type brokerFlag struct {
+	Broker string `help:"Broker URL: kafka://host:port,host:port." placeholder:"URL" required:""`
+}
+
+func (f brokerFlag) open(env *environment) (*kafka.Broker, error) {
+	broker, err := kafka.Open(f.Broker, env.log)
+	if err != nil {
+		return nil, usageError{fmt.Errorf("--broker: %w", err)}
+	}
+	return broker, nil
+}
+
 // serviceFlags are the flags that both run commands have.
 type serviceFlags struct {
-	Database     string        `help:"PostgreSQL URL or keyword=value string." placeholder:"URL" required:""`
-	Broker       string        `help:"Broker URL: kafka://host:port,host:port." placeholder:"URL" required:""`
+	databaseFlag
+	brokerFlag
+	Listen       string        `help:"Serve /healthz and /readyz on this host:port." placeholder:"ADDR"`
+	MaxAttempts  int           `help:"Failures after which a message is dead. 0 retries for ever." default:"16"`
+	RetryDelay   time.Duration `help:"Wait after a message's first failure. It doubles up to an hour." default:"1s"`
 	Migrate      bool          `help:"Install or upgrade the schema onceward first."`
 	DatabaseWait time.Duration `help:"How long to keep trying a database that is out of reach at start-up." default:"10s"`
 	Grace        time.Duration `help:"How long work in hand may take after SIGTERM." default:"10s"`
@@ -28,17 +45,26 @@ type service struct {
 	*environment
 	pool   *pgxpool.Pool
 	broker *kafka.Broker
+	health *health.Monitor
 }
+
+// maxAttempts is the flag as the packages take it.
+func (f *serviceFlags) maxAttempts() int { return cmp.Or(f.MaxAttempts, forever) }
 
 // serve calls run once the database is reached and its schema is current.
 // Being stopped by a signal, at whatever point, is not an error.
 func (f *serviceFlags) serve(ctx context.Context, env *environment, conns int, run func(service) error) error {
-	if f.Grace <= 0 {
+	switch {
+	case f.Grace <= 0:
 		return usageError{errors.New("--grace must be more than zero")}
+	case f.RetryDelay <= 0:
+		return usageError{errors.New("--retry-delay must be more than zero")}
+	case f.MaxAttempts < 0:
+		return usageError{errors.New("--max-attempts cannot be negative; 0 retries for ever")}
 	}
-	broker, err := kafka.Open(f.Broker, env.log)
+	broker, err := f.open(env)
 	if err != nil {
-		return usageError{fmt.Errorf("--broker: %w", err)}
+		return err
 	}
 	defer broker.Close()
 	pool, err := openDatabase(ctx, env.program, f.Database, conns)
@@ -47,8 +73,16 @@ func (f *serviceFlags) serve(ctx context.Context, env *environment, conns int, r
 	}
 	defer closeDatabase(pool)
 
+	s := service{environment: env, pool: pool, broker: broker, health: new(health.Monitor)}
+	if f.Listen != "" {
+		stop, err := s.listen(f.Listen)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
 	if err = f.prepareDatabase(ctx, env, pool); err == nil {
-		err = run(service{environment: env, pool: pool, broker: broker})
+		err = run(s)
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -65,7 +99,7 @@ func (f *serviceFlags) prepareDatabase(ctx context.Context, env *environment, po
 	if f.Migrate {
 		return db.Migrate(ctx, pool)
 	}
-	err := db.Check(ctx, pool)
+	err := retry.While(ctx, env.log, worthWaiting, func() error { return db.Check(ctx, pool) })
 	if db.NeedsMigration(err) {
 		return fmt.Errorf("%w: run `%s migrate` with the same --database, or add --migrate to this command", err, env.program)
 	}
@@ -75,9 +109,11 @@ func (f *serviceFlags) prepareDatabase(ctx context.Context, env *environment, po
 // awaitBroker waits for as long as it takes, and says why. An outbox is there
 // for the times when the broker is down, so that is no reason to exit.
 func (s service) awaitBroker(ctx context.Context) error {
-	return retry.Forever(ctx, s.log, func() error {
-		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-		defer cancel()
-		return s.broker.Ping(ctx)
-	})
+	return retry.Forever(ctx, s.log, func() error { return ping(ctx, s.broker) })
+}
+
+func ping(ctx context.Context, broker *kafka.Broker) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return broker.Ping(ctx)
 }

@@ -62,17 +62,29 @@ func Handler(ctx context.Context, pool *pgxpool.Pool, name string, payload Paylo
 			}
 			document := TrimBOM(m.Payload)
 			if documents[i] = text(document); !documents[i].Valid || !json.Valid(document) {
-				return fmt.Errorf("the payload is not JSON: %s", useBytes)
+				return inbox.DoNotRetry(fmt.Errorf("the payload is not JSON: %s", useBytes))
 			}
 		}
-		_, err := tx.Exec(ctx, call, ids, topics, keys, keyBytes, documents, payloadData, headers, createdAt, attempts)
-		if pgerr.Code(err) == "22P05" {
-			return fmt.Errorf(`%s: %w; if the payload holds \u0000, which jsonb cannot, %s`, function, err, useBytes)
-		} else if err != nil {
+		// A message is blamed only when it is alone. A cast of its own then shows whether the function is at fault.
+		var batch pgx.Batch
+		if n == 1 && documents[0].Valid {
+			batch.Queue("SELECT $1::text::jsonb IS NULL", documents[0]).QueryRow(explainCast)
+		}
+		batch.Queue(call, ids, topics, keys, keyBytes, documents, payloadData, headers, createdAt, attempts)
+		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 			return fmt.Errorf("%s: %w", function, err)
 		}
 		return nil
 	}, nil
+}
+
+// explainCast knows JSON that jsonb cannot hold: \u0000, half a surrogate pair, a huge number or endless nesting.
+func explainCast(row pgx.Row) error {
+	err := row.Scan(nil)
+	if code := pgerr.Code(err); strings.HasPrefix(code, "22") || strings.HasPrefix(code, "54") {
+		return inbox.DoNotRetry(fmt.Errorf("jsonb cannot hold the payload: %w; %s", err, useBytes))
+	}
+	return err
 }
 
 // TrimBOM removes the byte-order mark that some producers put before JSON.

@@ -1,6 +1,7 @@
 package sqlfunc
 
 import (
+	"os"
 	"testing"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 	"github.com/onceward/onceward/internal/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { os.Exit(testenv.Main(m)) }
 
 func TestResolve(t *testing.T) {
 	t.Parallel()

@@ -1,0 +1,95 @@
+-- +goose Up
+
+-- A lane is a line of messages that must keep their order: one key of one topic, for the relay
+-- or for one group. It is named by a hash of those. While a lane has a hold, its messages park.
+-- Throughout, the consumer_group of the relay is ''.
+CREATE TABLE onceward.hold (
+    lane           uuid PRIMARY KEY,
+    retry_at       timestamptz DEFAULT now(), -- of its first message; NULL if that is dead
+    leased_until   timestamptz,               -- keeps others off while one process retries it
+    head           bigint NOT NULL DEFAULT 0, -- where reading starts, past rows that are not yet vacuumed
+    consumer_group text COLLATE "C" NOT NULL,
+    topic          text COLLATE "C" NOT NULL
+);
+CREATE INDEX hold_due ON onceward.hold (consumer_group, retry_at);
+
+CREATE SEQUENCE onceward.place CACHE 1;
+
+-- Messages that have failed, and those behind them.
+CREATE TABLE onceward.parked (
+    lane           uuid NOT NULL,
+    place          bigint NOT NULL DEFAULT nextval('onceward.place'),
+    parked_at      timestamptz NOT NULL DEFAULT now(),
+    attempts       integer NOT NULL DEFAULT 0,
+    size           integer NOT NULL,
+    consumer_group text COLLATE "C" NOT NULL,
+    topic          text COLLATE "C" NOT NULL,
+    message_id     text COLLATE "C" NOT NULL,
+    key            bytea,
+    error          text,
+
+    -- The relay leaves the message where it is.
+    outbox_id      uuid,
+
+    -- A consumer stores it as the broker delivered it.
+    claim_id       text COLLATE "C", -- its id in onceward.inbox
+    broker_id      bytea,
+    broker_time    timestamptz,
+    partition      text,
+    log_offset     bigint,
+    headers        jsonb,            -- pairs of name and value, in base64
+    payload        bytea,
+    -- Why the message may be a duplicate, and whether an operator has said that it is not.
+    doubt          text CHECK (doubt IN ('no id', 'reused id', 'age')),
+    vouched        boolean NOT NULL DEFAULT false,
+
+    PRIMARY KEY (lane, place)
+);
+CREATE UNIQUE INDEX parked_outbox_id ON onceward.parked (outbox_id) WHERE outbox_id IS NOT NULL;
+-- Being an expression keeps the planner from reading a lane through it.
+CREATE INDEX parked_place ON onceward.parked ((place + 0));
+
+-- The parked messages that an operator gave up on. Retention leaves this record alone.
+CREATE TABLE onceward.discarded (
+    serial         uuid PRIMARY KEY DEFAULT onceward.uuid_v7(),
+    discarded_at   timestamptz NOT NULL DEFAULT now(),
+    discarded_by   text NOT NULL DEFAULT session_user,
+    consumer_group text COLLATE "C" NOT NULL,
+    topic          text COLLATE "C" NOT NULL,
+    message_id     text COLLATE "C" NOT NULL,
+    key            bytea,
+    attempts       integer NOT NULL,
+    error          text
+);
+
+-- Logical replication copies rows and leaves sequences behind. New messages would then
+-- be numbered before old ones, so both programs call this whenever they meet a server.
+-- +goose StatementBegin
+CREATE FUNCTION onceward.check_sequences() RETURNS void LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM onceward.pending WHERE stamp > (SELECT last_value - (NOT is_called)::integer FROM onceward.stamp))
+        OR EXISTS (SELECT FROM onceward.parked WHERE place + 0 > (SELECT last_value - (NOT is_called)::integer FROM onceward.place))
+    THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE =
+            'a sequence of the schema onceward is behind its rows, as after a move by logical replication: '
+            'run SELECT onceward.repair_sequences() as the owner of the schema';
+    END IF;
+END $$;
+-- +goose StatementEnd
+GRANT EXECUTE ON FUNCTION onceward.check_sequences TO PUBLIC;
+
+-- Moves the sequences past their rows. Producers may already have drawn low stamps, so pending
+-- messages are stamped again, in the order of the clock.
+-- +goose StatementBegin
+CREATE FUNCTION onceward.repair_sequences() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    LOCK onceward.pending, onceward.scheduled, onceward.parked IN EXCLUSIVE MODE;
+    PERFORM setval('onceward.place', greatest(max(place), (SELECT last_value FROM onceward.place))) FROM onceward.parked;
+    PERFORM setval('onceward.stamp', greatest(max(stamp), (SELECT last_value FROM onceward.stamp))) FROM onceward.pending;
+    PERFORM setval('onceward.scheduled_stamp_seq', greatest(max(stamp), (SELECT last_value FROM onceward.scheduled_stamp_seq)))
+    FROM onceward.scheduled;
+    WITH old AS (DELETE FROM onceward.pending RETURNING *)
+    INSERT INTO onceward.pending (stamped_at, id, size) SELECT stamped_at, id, size FROM old ORDER BY stamped_at, stamp;
+END $$;
+-- +goose StatementEnd

@@ -1,0 +1,175 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/onceward/onceward/internal/parking"
+)
+
+type relayParked struct {
+	databaseFlag
+	selection
+	outputFlags
+}
+
+func (c *relayParked) Run(ctx context.Context, env *environment) error {
+	return c.with(ctx, env, func(pool *pgxpool.Pool) error {
+		_, err := listParked(ctx, env, parking.Lot{Pool: pool}, c.filter(), c.outputFlags)
+		return err
+	})
+}
+
+type consumerParked struct {
+	relayParked
+	groupFlag
+}
+
+func (c *consumerParked) Run(ctx context.Context, env *environment) error {
+	return c.with(ctx, env, func(pool *pgxpool.Pool) error {
+		lot := parking.Lot{Pool: pool, Group: string(c.Group)}
+		if err := lot.CheckGroup(ctx); errors.Is(err, parking.ErrNoGroup) {
+			env.log.Warn(err.Error()) // not an error: it may be just starting
+		} else if err != nil {
+			return err
+		}
+		_, err := listParked(ctx, env, lot, c.filter(), c.outputFlags)
+		return err
+	})
+}
+
+type relayRetry struct {
+	databaseFlag
+	change
+}
+
+func (c *relayRetry) Run(ctx context.Context, env *environment) error {
+	return c.retry(ctx, env, "", false)
+}
+
+type consumerRetry struct {
+	relayRetry
+	groupFlag
+	Force bool `help:"Also apply messages that may be duplicates, as naming them by id does."`
+}
+
+func (c *consumerRetry) Run(ctx context.Context, env *environment) error {
+	return c.retry(ctx, env, c.Group, c.Force || len(c.IDs) > 0)
+}
+
+func (c *relayRetry) retry(ctx context.Context, env *environment, group groupName, vouch bool) error {
+	return c.apply(ctx, env, c.databaseFlag, group, func(lot parking.Lot) error {
+		n, doubtful, err := lot.Retry(ctx, c.filter(), vouch)
+		if err != nil {
+			return err
+		}
+		text := messages(n) + " will be tried again"
+		if doubtful > 0 {
+			text += fmt.Sprintf("; %d may be duplicates, and will be dead again unless --id-from now identifies them: "+
+				"to apply them all the same, name their ids or add --force", doubtful)
+		}
+		return report(env, c.outputFlags, map[string]int{"retried": n, "doubtful": doubtful}, text)
+	})
+}
+
+type relayDiscard struct {
+	databaseFlag
+	change
+}
+
+func (c *relayDiscard) Run(ctx context.Context, env *environment) error {
+	return c.discard(ctx, env, "")
+}
+
+type consumerDiscard struct {
+	relayDiscard
+	groupFlag
+}
+
+func (c *consumerDiscard) Run(ctx context.Context, env *environment) error {
+	return c.discard(ctx, env, c.Group)
+}
+
+func (c *relayDiscard) discard(ctx context.Context, env *environment, group groupName) error {
+	return c.apply(ctx, env, c.databaseFlag, group, func(lot parking.Lot) error {
+		n, err := lot.Discard(ctx, c.filter())
+		if err != nil {
+			return err
+		}
+		return report(env, c.outputFlags, map[string]int{"discarded": n}, messages(n)+" discarded")
+	})
+}
+
+// apply makes a change, or lists what it would reach. An id that is not parked
+// is an error, but does not keep the others from being changed.
+func (c change) apply(ctx context.Context, env *environment, database databaseFlag, group groupName, do func(parking.Lot) error) error {
+	if err := c.check(); err != nil {
+		return err
+	}
+	return database.with(ctx, env, func(pool *pgxpool.Pool) error {
+		lot := parking.Lot{Pool: pool, Group: string(group)}
+		if err := lot.CheckGroup(ctx); err != nil {
+			return err
+		}
+		missing, err := c.missingIDs(ctx, lot)
+		if err != nil {
+			return err
+		}
+		if c.DryRun {
+			var n int
+			n, err = listParked(ctx, env, lot, c.filter(), c.outputFlags)
+			env.log.Info("a dry run: nothing was changed", "selected", n)
+		} else {
+			err = do(lot)
+		}
+		if err == nil && len(missing) > 0 {
+			err = fmt.Errorf("not parked, or left out by another flag: %s", hideSecrets(strings.Join(missing, ", ")))
+		}
+		return err
+	})
+}
+
+func (c change) missingIDs(ctx context.Context, lot parking.Lot) ([]string, error) {
+	if len(c.IDs) == 0 {
+		return nil, nil
+	}
+	found := map[string]bool{}
+	err := lot.List(ctx, c.filter(), func(m parking.Message) error { found[m.ID] = true; return nil })
+	return slices.DeleteFunc(slices.Clone(c.IDs), func(id string) bool {
+		return slices.ContainsFunc(spellings(id), func(id string) bool { return found[id] })
+	}), err
+}
+
+type parkedLine struct {
+	named
+	State    parking.State `json:"state"`
+	Attempts int           `json:"attempts"`
+	Error    string        `json:"error"`
+	ParkedAt time.Time     `json:"parked_at"`
+	RetryAt  *time.Time    `json:"retry_at,omitempty"`
+}
+
+func listParked(ctx context.Context, env *environment, lot parking.Lot, f parking.Filter, output outputFlags) (n int, err error) {
+	err = lot.List(ctx, f, func(m parking.Message) error {
+		n++
+		line := parkedLine{name(m.ID, m.Topic, m.Key), m.State, m.Attempts, m.Error, m.ParkedAt, m.RetryAt}
+		text := fmt.Sprintf("%-8s  %s", m.State, line.named)
+		if m.RetryAt != nil {
+			text += " retry_at=" + m.RetryAt.Format(time.RFC3339)
+		}
+		if m.Error != "" {
+			text += fmt.Sprintf(" attempts=%d error=%s", m.Attempts, printable(m.Error, 400))
+		}
+		return report(env, output, line, text)
+	})
+	if err == nil && n == 0 && !output.JSON {
+		_, err = fmt.Fprintln(env.stdout, "no parked messages")
+	}
+	return n, err
+}

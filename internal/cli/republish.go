@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/onceward/onceward/internal/republish"
+)
+
+type republishCommand struct {
+	databaseFlag
+	IDs   []string   `arg:"" optional:"" name:"id" help:"Message ids."`
+	Topic selector   `help:"Only messages of this topic." placeholder:"NAME" env:"ONCEWARD_SELECT_TOPIC"`
+	Since momentFlag `help:"Only messages published at or after this time (2026-01-31T09:00:00Z) or age (90m, 7d)." placeholder:"TIME"`
+	Until momentFlag `help:"Only messages published at or before this time or age." placeholder:"TIME"`
+	Force bool       `help:"Also send messages that a later one of their key has superseded. They arrive out of order."`
+	dryRunFlag
+	outputFlags
+}
+
+func (c *republishCommand) Run(ctx context.Context, env *environment) error {
+	request := republish.Request{Topic: string(c.Topic), Force: c.Force, DryRun: c.DryRun}
+	unseen := map[string]bool{}
+	for _, id := range c.IDs {
+		parsed, err := uuid.Parse(strings.TrimSpace(id))
+		if err != nil {
+			return usageError{fmt.Errorf("%s is not a message id, which is a UUID", printable(hideSecrets(id), 100))}
+		}
+		request.IDs, unseen[parsed.String()] = append(request.IDs, parsed.String()), true
+	}
+	if len(c.IDs) == 0 && request.Topic == "" && c.Since == (momentFlag{}) && c.Until == (momentFlag{}) {
+		return usageError{errors.New("say which messages: ids, --topic, --since or --until")}
+	}
+
+	return c.with(ctx, env, func(pool *pgxpool.Pool) error {
+		var now time.Time
+		if err := pool.QueryRow(ctx, "SELECT now()").Scan(&now); err != nil {
+			return err
+		}
+		request.Since, request.Until = c.Since.resolve(now), c.Until.resolve(now)
+		if request.Since != nil && request.Until != nil && request.Since.After(*request.Until) {
+			return usageError{errors.New("--since is later than --until")}
+		}
+		counts := map[republish.Outcome]int{}
+		err := republish.Run(ctx, pool, request, func(m republish.Message) error {
+			counts[m.Outcome]++
+			delete(unseen, m.ID)
+			if m.Outcome == republish.Queued && !c.DryRun && !c.JSON {
+				return nil
+			}
+			line := struct {
+				named
+				Outcome republish.Outcome `json:"outcome"`
+			}{name(m.ID, m.Topic, m.Key), m.Outcome}
+			return report(env, c.outputFlags, line, fmt.Sprintf("%-10s  %s", m.Outcome, line.named))
+		})
+		if err != nil {
+			return err
+		}
+		return c.conclude(env, counts, slices.Sorted(maps.Keys(unseen)))
+	})
+}
+
+func (c *republishCommand) conclude(env *environment, counts map[republish.Outcome]int, unseen []string) error {
+	if c.DryRun {
+		env.log.Info("a dry run: nothing was changed", "selected", counts[republish.Queued])
+	} else if !c.JSON {
+		fmt.Fprintln(env.stdout, messages(counts[republish.Queued]), "queued for the relay")
+	}
+	var errs []error
+	if n := counts[republish.Superseded]; n > 0 {
+		errs = append(errs, fmt.Errorf("refused %s, superseded by later ones of the same key: select those too, or add --force", messages(n)))
+	}
+	if len(unseen) > 0 {
+		errs = append(errs, fmt.Errorf("never published, past retention, or left out by another flag: %s", strings.Join(unseen, ", ")))
+	} else if len(counts) == 0 {
+		errs = append(errs, errors.New("the outbox holds no published message that matches"))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,126 @@
+package outbox
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/internal/parking"
+)
+
+// entry is a message that waits to be published: pending, scheduled or parked.
+type entry struct {
+	id      pgtype.UUID
+	size    int32
+	message broker.Message
+	// orphan means that the outbox row is gone: removed with its triggers off.
+	orphan bool
+
+	stamp     int64
+	at        time.Time // when it was stamped, or fell due
+	scheduled bool
+
+	lane     parking.Lane // valid if it is parked
+	attempts int
+}
+
+func (e *entry) keyLane() parking.Lane {
+	return parking.KeyLane("", e.message.Topic, e.message.Key, e.message.ID)
+}
+
+// A query for entries selects stamp, at, scheduled, lane and attempts, and then
+// entryColumns from p and joinMessage.
+const (
+	entryColumns = `p.id, p.size, o.topic,
+    coalesce(o.key_bytes, convert_to(o.key, 'UTF8')),
+    coalesce(o.payload_bytes, convert_to(o.payload::text, 'UTF8')),
+    convert_to(o.headers::text, 'UTF8'), o.created_at, o.deliver_at, o.caused_at`
+
+	// A row can be visible before it is durable, if its writer committed
+	// asynchronously. The setval runs only when there are rows, and makes this
+	// transaction a write, whose commit flushes the log past everything it saw.
+	joinMessage = `
+LEFT JOIN LATERAL (SELECT * FROM onceward.outbox WHERE id = p.id OFFSET 0) o ON true
+WHERE (SELECT setval('onceward.flush', 1)) = 1`
+)
+
+func scanEntries(entries *[]entry) func(pgx.Rows) error {
+	return func(rows pgx.Rows) error {
+		var (
+			e                              entry
+			topic                          pgtype.Text
+			headers                        []byte
+			createdAt, deliverAt, causedAt pgtype.Timestamptz
+		)
+		columns := []any{
+			&e.stamp, &e.at, &e.scheduled, &e.lane, &e.attempts,
+			&e.id, &e.size, &topic, &e.message.Key, &e.message.Payload, &headers, &createdAt, &deliverAt, &causedAt,
+		}
+		_, err := pgx.ForEachRow(rows, columns, func() (err error) {
+			e.message.ID, e.message.Topic, e.orphan = uuid.UUID(e.id.Bytes).String(), topic.String, !topic.Valid
+			e.message.Headers, err = wireHeaders(e.message.ID, createdAt.Time, deliverAt.Time, causedAt.Time, headers)
+			*entries = append(*entries, e)
+			return err
+		})
+		return err
+	}
+}
+
+// wireHeaders returns Onceward's own headers and then the stored ones, by name.
+// A number or boolean travels as its JSON text, and null as a header without a value.
+func wireHeaders(id string, createdAt, deliverAt, causedAt time.Time, stored []byte) (broker.Headers, error) {
+	format := func(t time.Time) []byte { return t.UTC().AppendFormat(make([]byte, 0, 27), time.RFC3339Nano) }
+	headers := broker.Headers{{Name: broker.HeaderID, Value: []byte(id)}, {Name: broker.HeaderCreatedAt, Value: format(createdAt)}}
+	if deliverAt.After(createdAt) {
+		headers = append(headers, broker.Header{Name: broker.HeaderDeliverAt, Value: format(deliverAt)})
+	}
+	if !causedAt.IsZero() {
+		headers = append(headers, broker.Header{Name: broker.HeaderCausedAt, Value: format(causedAt)})
+	}
+	if stored == nil {
+		return headers, nil
+	}
+	var values map[string]json.RawMessage
+	if err := json.Unmarshal(stored, &values); err != nil {
+		return nil, fmt.Errorf("the headers of message %s: %w", id, err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		value := values[name]
+		var text string
+		if string(value) == "null" {
+			value = nil
+		} else if json.Unmarshal(value, &text) == nil {
+			value = []byte(text)
+		}
+		headers = append(headers, broker.Header{Name: name, Value: value})
+	}
+	return headers, nil
+}
+
+// takeEntries is the start of a WITH clause. After a query named given, which
+// has id, stamp and scheduled, it deletes those entries that are pending or scheduled.
+// The id is compared because a stamp read before a failover may now be another message's.
+const takeEntries = `
+pending AS (
+    DELETE FROM onceward.pending
+    WHERE stamp = ANY (ARRAY(SELECT stamp FROM given WHERE NOT scheduled)) AND (id IN (SELECT id FROM given)) IS TRUE RETURNING id
+), scheduled AS (
+    DELETE FROM onceward.scheduled WHERE id = ANY (ARRAY(SELECT id FROM given WHERE scheduled)) RETURNING id
+)`
+
+// addresses returns what takeEntries needs to find entries. A parked one has the stamp 0.
+func addresses(entries []entry) (ids []pgtype.UUID, stamps []int64, scheduled []bool) {
+	ids, stamps, scheduled = make([]pgtype.UUID, len(entries)), make([]int64, len(entries)), make([]bool, len(entries))
+	for i := range entries {
+		e := &entries[i]
+		ids[i], stamps[i], scheduled[i] = e.id, e.stamp, e.scheduled
+	}
+	return ids, stamps, scheduled
+}
