@@ -3,7 +3,7 @@ RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 TESTFLAGS ?= $(RACE) -count=1 -parallel=4 -timeout=12m $(if $(RUN),-run='$(RUN)')
 PACKAGES ?= ./...
 
-.PHONY: help build demo test lint
+.PHONY: help build chaos demo test lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
@@ -14,6 +14,10 @@ build: ## Build bin/relay and bin/consumer
 demo: build ## Send 10,000 orders through both, killing each on the way
 	CGO_ENABLED=0 go build -o bin/ ./internal/demo
 	@bin/demo -bin bin
+
+chaos: build ## Check every guarantee under faults; takes MESSAGES, FAULTS and SEED
+	CGO_ENABLED=0 go build -o bin/ ./tests/chaos
+	@bin/chaos -bin bin $(if $(MESSAGES),-messages $(MESSAGES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED))
 
 test: ## Run the tests on real PostgreSQL and Kafka, and say where those came from
 	@report=$$(mktemp); \
