@@ -18,8 +18,8 @@ const (
 type Step func(ctx context.Context, rows int) (more bool, err error)
 
 // Run prunes in rounds until ctx ends. A round goes step after step while rows
-// are left, so it keeps up with any rate. Its steps remember where they got to,
-// and so pass over locked rows, and dead ones that an old snapshot keeps, once.
+// are left, so only the database bounds its rate. Its steps remember where they got
+// to, and so pass over locked rows, and dead ones that an old snapshot keeps, once.
 func Run(ctx context.Context, log *slog.Logger, keep time.Duration, newRound func() Step) {
 	rows := maxRows / 8
 	for retry.Sleep(ctx, min(max(keep/2, 100*time.Millisecond), 10*time.Second)) {
