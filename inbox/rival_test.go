@@ -224,3 +224,25 @@ func TestASlowHandlerDoesNotHoldUpARebalance(t *testing.T) {
 	f.topic.AwaitAcknowledged(f.group, 100)
 	requireOnceInOrder(t, f.DB, 100)
 }
+
+func TestAKeyGoesOnWhenARivalHandlesItsDeadMessage(t *testing.T) {
+	t.Parallel()
+	d := effectsDatabase(t)
+	a, lot := applierOf(t, d, record), parking.Lot{Pool: d.Pool, Group: "g"}
+	first := failedFirst(a)
+	lanes := []parking.Lane{first[0].lane}
+	mustApply(t, a, first)
+	mustApply(t, a, ofOneKey("2"))
+
+	first[0].place, first[0].setback = 1, a.charge(first[0], DoNotRetry(errBug))
+	mustApply(t, a, first)
+	require.NoError(t, lot.Release(t.Context(), lanes))
+	require.Equal(t, 1, d.Count(deadHolds))
+
+	first[0].setback = nil // the rival had read it before, and its lease has lapsed
+	mustApply(t, a, first)
+	require.NoError(t, lot.Release(t.Context(), lanes))
+	due, _, err := lot.Pick(t.Context(), nil, 1, 0)
+	require.NoError(t, err)
+	require.Equal(t, lanes, due)
+}

@@ -87,7 +87,8 @@ const firstPlace = `coalesce(
 
 // release takes three statements, because the one that finds a lane empty must
 // begin after its hold is locked. The first marks the holds that it could lock.
-// A lane that is still due goes to the back of the line.
+// A lane that is still due goes to the back of the line. One whose first message
+// has never failed is due, whatever a rival has charged to the message before it.
 var release = []string{
 	`UPDATE onceward.hold SET leased_until = '-infinity'
 WHERE lane = ANY (ARRAY(SELECT lane FROM onceward.hold WHERE lane = ANY ($1::uuid[]) FOR UPDATE SKIP LOCKED))`,
@@ -95,7 +96,8 @@ WHERE lane = ANY (ARRAY(SELECT lane FROM onceward.hold WHERE lane = ANY ($1::uui
 	`DELETE FROM onceward.hold h WHERE lane = ANY ($1::uuid[]) AND leased_until = '-infinity' AND ` + firstPlace + ` IS NULL`,
 
 	`UPDATE onceward.hold h SET leased_until = NULL, head = coalesce(` + firstPlace + `, head),
-    retry_at = CASE WHEN retry_at < now() THEN now() ELSE retry_at END
+    retry_at = CASE WHEN retry_at < now() OR (SELECT error FROM onceward.parked WHERE lane = h.lane AND place = ` + firstPlace + `) IS NULL
+        THEN now() ELSE retry_at END
 WHERE lane = ANY (ARRAY(SELECT lane FROM onceward.hold WHERE lane = ANY ($1::uuid[]) FOR NO KEY UPDATE SKIP LOCKED))`,
 }
 
