@@ -2,7 +2,7 @@ package tests
 
 import (
 	"fmt"
-	"net"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,7 +25,7 @@ func pgbouncer(t *testing.T, d *testenv.DB) string {
 	}
 	port, err := process.FreePort()
 	require.NoError(t, err)
-	host, serverPort, err := net.SplitHostPort(d.Host())
+	server, err := url.Parse(d.URL)
 	require.NoError(t, err)
 
 	// Not t.TempDir, which the user that PgBouncer runs as could not enter.
@@ -42,9 +42,9 @@ auth_type = any
 pool_mode = transaction
 default_pool_size = 2
 server_round_robin = 1
-`, d.Name, host, serverPort, d.Role, d.Password, port), 0o644))
+`, d.Name, server.Hostname(), server.Port(), d.Role, d.Password, port), 0o644))
 	launch(t, localpg.Command(path, config)).awaitLog("process up")
-	return strings.Replace(d.URL, d.Host(), fmt.Sprintf("127.0.0.1:%d", port), 1)
+	return strings.Replace(d.URL, server.Host, fmt.Sprintf("127.0.0.1:%d", port), 1)
 }
 
 func TestThroughPgBouncerInTransactionMode(t *testing.T) {
@@ -77,4 +77,24 @@ func TestEveryCommandThroughPgBouncer(t *testing.T) {
 	s := newSystem(t, smallTopic(t))
 	pooled := pgbouncer(t, s.DB)
 	s.tour(pooled, pooled)
+}
+
+// PgBouncer reports a lost server as a protocol violation, which a handler can also cause.
+func TestPgBouncerLosesItsServerDuringCommit(t *testing.T) {
+	t.Parallel()
+	s := newSystem(t, testenv.NewTopic(t, 1))
+	s.Do(`CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+		CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON effect INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION stall()`)
+	holder := s.Tx("SELECT pg_advisory_xact_lock(1)")
+	through, proxy := s.Proxied()
+	s.topic.Produce(testenv.Record("1", "k", `"1"`))
+	consumer := s.consumer("--database", pgbouncer(t, through), "--max-attempts", "1")
+	s.AwaitCount(1, testenv.LockWaiters)
+	proxy.Cut()
+	consumer.awaitLog("08P01")
+	require.NoError(t, holder.Rollback(t.Context()))
+
+	s.topic.AwaitAcknowledged(s.group, 1)
+	require.Empty(t, s.parked("consumer"))
+	s.awaitEffects("1")
 }
