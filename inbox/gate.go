@@ -10,6 +10,10 @@ import (
 	"github.com/onceward/onceward/internal/retry"
 )
 
+// outageMemory is how long an outage stays reported after a handler last met it.
+// Parked messages probe far more often, so it lapses only when none is left to.
+const outageMemory = 30 * time.Second
+
 // gate holds back all workers during an outage, and lets one through now and then as a probe.
 type gate struct {
 	loop *health.Loop
@@ -21,6 +25,7 @@ type gate struct {
 	opened   chan struct{} // nil while the gate is open
 	failures int
 	probeAt  time.Time
+	downAt   time.Time // when the outage that is reported was last met; zero if none is
 	workedAt time.Time // the start of the latest batch that handled a message
 }
 
@@ -32,20 +37,44 @@ func (g *gate) shut(cause error) {
 	if g.opened == nil {
 		g.opened, g.failures, g.probeAt = make(chan struct{}), 1, time.Now().Add(retry.Outage.First)
 	}
+	g.downAt = time.Now()
 	g.loop.Report(cause)
 }
 
-// open reports whether the gate was shut.
-func (g *gate) open() bool {
+// open lets the workers go on. Unless the outage is over, it stays reported.
+// It returns whether it ended one.
+func (g *gate) open(over bool) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.opened == nil {
+	if g.opened != nil {
+		close(g.opened)
+		g.opened = nil
+	}
+	if !over || g.downAt.IsZero() {
 		return false
 	}
-	close(g.opened)
-	g.opened = nil
+	g.downAt = time.Time{}
 	g.loop.Report(nil)
 	return true
+}
+
+// stillDown prolongs an outage that is reported, and starts none.
+func (g *gate) stillDown() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.downAt.IsZero() {
+		g.downAt = time.Now()
+	}
+}
+
+// lapse stops reporting an outage that no message meets any more.
+func (g *gate) lapse(now time.Time) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.opened == nil && now.Sub(g.downAt) > outageMemory {
+		g.downAt = time.Time{}
+		g.loop.Report(nil)
+	}
 }
 
 func (g *gate) worked(began time.Time) {

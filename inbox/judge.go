@@ -40,6 +40,7 @@ func (w *worker) failed(batch []*item, patience time.Duration, err error) time.D
 		head.losses = 0
 	}
 
+	said := verdictOf(err)
 	switch {
 	case errors.Is(err, errNewEpoch):
 		w.end(errNewEpoch)
@@ -53,8 +54,12 @@ func (w *worker) failed(batch []*item, patience time.Duration, err error) time.D
 	case f.overdue && lone && w.ExternalHandler == nil && patience < w.HandlerTimeout:
 		w.stepAside(head, 0, fmt.Errorf("%s after %s on its first run, and will now get %s", timedOut, patience, w.HandlerTimeout))
 
-	case verdictOf(err).down:
+	case said.down:
 		return w.handlerOutage("something that the handler needs is down", batch, err)
+
+	// It chose not to wait for a lock, as with NOWAIT, and has said what to do then.
+	case lone && pgerr.LockRefused(err) && (said.final || said.delay != nil):
+		w.park(head, err)
 
 	case pgerr.Contended(err) || !lone && f.overdue || pgerr.TimedOut(err) && (!lone || !ofHandler):
 		w.pace.contended(time.Now(), len(batch))
@@ -102,6 +107,7 @@ func (w *worker) handlerOutage(what string, batch []*item, err error) time.Durat
 		return 0
 	case head.place != 0: // its lane backs off, since a retrier that did would keep the others waiting
 		w.outages++
+		w.gate.stillDown()
 		w.stepAside(head, retry.Outage.Delay(w.outages), err)
 		return retry.Outage.First
 	case !head.stalledAt.IsZero() && (w.gate.workedSince(head.stalledAt) || w.dispatcher.full.Load()):

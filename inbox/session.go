@@ -181,6 +181,7 @@ func (s *session) keepPosition(ctx context.Context) {
 	loop := s.Health.Watch("saving the position")
 	defer loop.Close()
 	for retry.Sleep(ctx, saveInterval) {
+		s.gate.lapse(time.Now())
 		_ = retry.Forever(ctx, s.Logger, func() error {
 			return loop.Do(pgrun.Stuck, func() error { return s.savePosition(ctx) })
 		})

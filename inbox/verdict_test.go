@@ -179,3 +179,52 @@ func TestARetryThatMeetsAnOutageStillShowsThatTheDatabaseIsBack(t *testing.T) {
 	testenv.Eventually(t, "the outage is recorded", func() bool { return calls.Load() > 3 })
 	require.NoError(t, monitor.Ready())
 }
+
+func TestABacklogThatParksInAnOutageIsNoRecovery(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, 1)
+	backlog := numbered(1, 400, 1)
+	for _, r := range backlog {
+		r.Value = make([]byte, 100_000)
+	}
+	f.topic.Produce(backlog...)
+	var back atomic.Bool
+	var monitor health.Monitor
+	log := testenv.NewLog(t)
+	f.start(Consumer{Health: &monitor, Logger: log.Logger, Handler: func(context.Context, pgx.Tx, Message) error {
+		if !back.Load() {
+			return DependencyDown(errBug)
+		}
+		return nil
+	}})
+	f.topic.AwaitAcknowledged(f.group, len(backlog))
+	require.ErrorContains(t, monitor.Ready(), "the handler needs is down")
+	require.Zero(t, log.Count("recovered"))
+
+	back.Store(true)
+	f.AwaitCount(0, "onceward.hold")
+	require.NoError(t, monitor.Ready())
+	require.Equal(t, 1, log.Count("recovered"))
+}
+
+func TestAVerdictHoldsForALockButNotForAConflictOrAnOutage(t *testing.T) {
+	t.Parallel()
+	for condition, want := range map[string][]string{
+		"lock_not_available": {"1 dead 1"}, "serialization_failure": nil, "deadlock_detected": nil, "disk_full": nil,
+	} {
+		t.Run(condition, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, 1)
+			f.topic.Produce(numbered(1, 1, 1)...)
+			var calls atomic.Int32
+			f.runTo(1, Consumer{Handler: func(ctx context.Context, tx pgx.Tx, _ Message) error {
+				if calls.Add(1) > 1 {
+					return nil
+				}
+				_, err := tx.Exec(ctx, "DO 'BEGIN RAISE "+condition+"; END'")
+				return DoNotRetry(err)
+			}})
+			require.Equal(t, want, f.states())
+		})
+	}
+}

@@ -112,7 +112,7 @@ func (w *worker) nextBatch() []*item {
 	})
 	if len(w.held) == 0 && w.outages > 0 { // nothing is left to probe with
 		w.outages = 0
-		w.gate.open()
+		w.gate.open(true)
 	}
 	n := min(len(w.held), w.pace.batchSize())
 	if w.suspects > 0 {
@@ -138,8 +138,10 @@ func (w *worker) rotate() {
 
 func (w *worker) committed(batch []*item, done outcome, began time.Time) {
 	head, n := batch[0], len(batch)
-	// Recording a retry's failure shows only that the database is back.
-	if (head.place == 0 || head.setback == nil || !w.gate.ofHandler.Load()) && w.gate.open() {
+	// A commit that ran no handler shows only that the database is back. Parking
+	// a new message opens the gate all the same, so that other keys can be reached.
+	over := done.handled > 0 || !w.gate.ofHandler.Load()
+	if (over || head.place == 0 || head.setback == nil) && w.gate.open(over) {
 		w.Logger.Info("recovered")
 	}
 	for _, it := range done.parked {

@@ -23,8 +23,11 @@ func Code(err error) string {
 // serialisation failure, a deadlock or a lock timeout.
 func Contended(err error) bool {
 	code := Code(err)
-	return code == "40001" || code == "40P01" || code == "55P03"
+	return code == "40001" || code == "40P01" || LockRefused(err)
 }
+
+// LockRefused reports whether err came of NOWAIT or a lock timeout.
+func LockRefused(err error) bool { return Code(err) == "55P03" }
 
 // TimedOut reports whether the server cancelled a statement.
 func TimedOut(err error) bool { return Code(err) == "57014" }
