@@ -132,3 +132,19 @@ func TestAMessageThatIDFromCannotIdentifyIsDead(t *testing.T) {
 		require.True(t, strings.HasSuffix(m.ID, fmt.Sprint("/0/", i)), "it is named by its place in the log")
 	}
 }
+
+func TestAPayloadThatCannotBeStoredAsItIsStaysOutOfTheLog(t *testing.T) {
+	t.Parallel()
+	const secret = "4111111111111111"
+	payloads := []string{strings.Repeat("card "+secret, 250), "card " + secret + "\x00", "card " + secret + "\xff", "card " + secret + ` {"a": 1}`}
+	f := newFixture(t, 1)
+	for _, payload := range payloads {
+		f.topic.Produce(testenv.Record("", payload[len(payload)-1:], payload))
+	}
+	log := testenv.NewLog(t)
+	f.start(Consumer{Logger: log.Logger, MaxAttempts: 1, Handler: func(_ context.Context, _ pgx.Tx, m Message) error {
+		return fmt.Errorf("cannot parse %s", m.Payload)
+	}})
+	log.Await(len(payloads), "cannot parse")
+	require.Zero(t, log.Count(secret))
+}

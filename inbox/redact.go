@@ -28,16 +28,23 @@ var printed = regexp.MustCompile(strings.Join([]string{
 // the values in them. Errors quote their input freely, as in
 // `invalid input syntax for type integer: "..."`.
 func redact(text string, batch []*item) string {
-	var secrets []string
+	var payloads, values []string
 	for _, it := range batch {
-		secrets = append(secrets, string(it.Payload))
+		payloads = append(payloads, string(it.Payload))
 		decoder := json.NewDecoder(bytes.NewReader(it.Payload))
 		decoder.UseNumber()
 		var document any
 		if decoder.Decode(&document) == nil {
-			secrets = appendValues(secrets, document)
+			values = appendValues(values, document)
 		}
 	}
+	// From the widest to the narrowest, since hiding a part makes the whole unrecognisable.
+	text = hide(printed.ReplaceAllString(hide(text, payloads), "[payload]"), values)
+	return strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "\uFFFD")
+}
+
+// hide replaces secrets in text, as they are or quoted.
+func hide(text string, secrets []string) string {
 	secrets = slices.DeleteFunc(secrets, func(s string) bool { return len(s) < minRedacted })
 	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 
@@ -46,8 +53,7 @@ func redact(text string, batch []*item) string {
 		quoted := strconv.Quote(secret)
 		pairs = append(pairs, secret, "[payload]", quoted[1:len(quoted)-1], "[payload]")
 	}
-	text = strings.NewReplacer(pairs...).Replace(printed.ReplaceAllString(text, "[payload]"))
-	return strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "\uFFFD")
+	return strings.NewReplacer(pairs...).Replace(text)
 }
 
 func appendValues(values []string, document any) []string {

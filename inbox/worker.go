@@ -146,7 +146,7 @@ func (w *worker) committed(batch []*item, done outcome, began time.Time) {
 	}
 	for _, it := range done.parked {
 		if it.setback != nil {
-			w.policy.Log(it.setback, it.ID, it.Topic, func() string { return redact(it.setback.Error, []*item{it}) })
+			w.policy.Log(it.setback, it.ID, it.Topic, func() string { return redact(it.setback.Cause.Error(), []*item{it}) })
 		}
 	}
 	if head.setback == nil {

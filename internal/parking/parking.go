@@ -72,7 +72,8 @@ func NewPolicy(maxAttempts int, firstDelay time.Duration, log *slog.Logger) Poli
 // Setback is what a failure does to a message.
 type Setback struct {
 	Attempts int // the failures that it has been charged, this one included
-	Error    string
+	Cause    error
+	Error    string        // Cause as it can be stored
 	Delay    time.Duration // until it is tried again
 	Dead     bool
 }
@@ -82,6 +83,7 @@ func (p Policy) Charge(attempts int, err error) *Setback {
 	text := strings.ReplaceAll(err.Error(), "\x00", "\uFFFD")
 	return &Setback{
 		Attempts: attempts,
+		Cause:    err,
 		Error:    strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "\uFFFD"),
 		Delay:    p.backoff.Delay(attempts),
 		Dead:     p.maxAttempts > 0 && attempts >= p.maxAttempts,
