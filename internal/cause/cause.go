@@ -17,7 +17,7 @@ type Cause struct {
 	Group, Topic string
 	// ID is empty in a batch handler that has not said which of its messages it means.
 	ID string
-	// Origin travels with each reply. Unlike the reply's own time, each run on this message has the same.
+	// Origin travels with each reply. Unlike the reply's own time, each run on this copy of the message has the same.
 	Origin time.Time
 
 	mu      sync.Mutex
