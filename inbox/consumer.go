@@ -52,8 +52,8 @@ const Forever = -1
 // Consumers with the same Group share the work, in any number of processes.
 type Consumer struct {
 	// Pool is the database that holds the inbox and takes the effects. Each
-	// worker uses one connection. Retries use what is left, up to as many again,
-	// and housekeeping one more.
+	// worker uses one connection. Retries use what is left, from two up to as
+	// many again, and housekeeping one more.
 	Pool       *pgxpool.Pool
 	Subscriber broker.Subscriber
 	// Group and each of Topics are 1 to 255 bytes long.

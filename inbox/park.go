@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -16,8 +17,9 @@ import (
 const (
 	// The update changes nothing, but locks a hold that exists.
 	insertHolds = `
-INSERT INTO onceward.hold (lane, consumer_group, topic, retry_at)
-SELECT lane, $1::text, topic, now() + make_interval(secs => seconds) FROM unnest($2::uuid[], $3::text[], $4::float8[]) given (lane, topic, seconds)
+INSERT INTO onceward.hold (lane, consumer_group, topic, retry_at, slow)
+SELECT lane, $1::text, topic, now() + make_interval(secs => seconds), slow
+FROM unnest($2::uuid[], $3::text[], $4::float8[], $5::boolean[]) given (lane, topic, seconds, slow)
 ON CONFLICT (lane) DO UPDATE SET head = 0 WHERE false`
 
 	// The ids stay claimed, so that another delivery is not parked again.
@@ -84,11 +86,13 @@ func queuePark(queries *pgx.Batch, group string, heads, items []*item) {
 		lanes   []parking.Lane
 		topics  []string
 		seconds []pgtype.Float8
+		slow    []bool
 	)
 	for _, it := range heads {
 		lanes, topics, seconds = append(lanes, it.lane), append(topics, it.Topic), append(seconds, it.setback.Seconds())
+		slow = append(slow, strings.HasPrefix(it.setback.Error, timedOut))
 	}
-	queries.Queue(insertHolds, group, lanes, topics, seconds)
+	queries.Queue(insertHolds, group, lanes, topics, seconds, slow)
 
 	n := len(items)
 	lanes, topics = make([]parking.Lane, n), make([]string, n)

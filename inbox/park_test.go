@@ -158,6 +158,45 @@ func TestAHandlerThatHangsHoldsOnlyItsKey(t *testing.T) {
 	requireOnceInOrder(t, f.DB, 30)
 }
 
+func TestHandlersThatHangHoldUpNoOtherKeysRetry(t *testing.T) {
+	t.Parallel()
+	const hanging = 6
+	f := newFixture(t, 1)
+	f.topic.Produce(numbered(1, hanging, hanging)...)
+	released := make(chan struct{})
+	f.start(Consumer{Workers: 2, quickLimit: time.Second, HandlerTimeout: time.Hour, Handler: func(ctx context.Context, tx pgx.Tx, m Message) error {
+		if m.ID == "blip" && m.Attempt < 3 {
+			return errBug
+		} else if len(m.ID) == 1 {
+			select {
+			case <-released:
+			case <-ctx.Done():
+			}
+		}
+		return record(ctx, tx, m)
+	}})
+	release := sync.OnceFunc(func() { close(released) })
+	defer release()
+	f.AwaitCount(hanging, "onceward.parked")
+
+	f.topic.Produce(testenv.Record("blip", "other", "blip"), testenv.Record("next", "other", "next"))
+	f.AwaitCount(2, "effect")
+	require.Equal(t, []string{"blip", "next"}, effects(f.DB))
+
+	// What waited behind a discarded message does not inherit its slowness.
+	waiting := f.Strings("SELECT message_id FROM onceward.parked JOIN onceward.hold USING (lane) WHERE leased_until IS NULL ORDER BY place DESC")[0]
+	n, err := strconv.Atoi(waiting)
+	require.NoError(t, err)
+	f.topic.Produce(testenv.Record("behind", "key-"+strconv.Itoa(n%hanging), "behind"))
+	f.AwaitCount(hanging+1, "onceward.parked")
+	_, err = f.lot().Discard(t.Context(), parking.Filter{IDs: []string{waiting}})
+	require.NoError(t, err)
+	f.AwaitCount(3, "effect")
+
+	release()
+	f.AwaitCount(hanging+2, "effect")
+}
+
 func TestRetriesForEverCountTheirAttempts(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 1)

@@ -21,20 +21,34 @@ const (
 	idlePoll = time.Second
 )
 
-// retry handles parked messages as they fall due, until ctx ends. Of the
-// workers that share picking, only one at a time polls.
-func (w *worker) retry(ctx, work context.Context, picking *sync.Mutex) {
+// crew is what the workers that retry share.
+type crew struct {
+	picking sync.Mutex // only one at a time polls
+	// slowRoom is how many more of them may take a slow lane. One is always left
+	// for the other lanes, which would wait out the timeout of each handler that hangs.
+	slowRoom atomic.Int32
+}
+
+func newCrew(size int) *crew {
+	c := new(crew)
+	c.slowRoom.Store(int32(size - 1))
+	return c
+}
+
+// retry handles parked messages as they fall due, until ctx ends.
+func (w *worker) retry(ctx, work context.Context, crew *crew) {
 	defer w.loop.Close()
 	for {
-		picking.Lock()
-		lanes := w.awaitLanes(ctx)
-		picking.Unlock()
+		picked := w.awaitLanes(ctx, crew)
+		lanes, began := picked.Lanes, time.Now()
 		if len(lanes) == 0 {
 			return
 		}
-		picked := time.Now()
-		if last := w.takeTurn(ctx, work, lanes); time.Since(picked) > parking.Lease {
+		if last := w.takeTurn(ctx, work, lanes); time.Since(began) > parking.Lease {
 			lanes = []parking.Lane{last} // the others may be another retrier's by now
+		}
+		if picked.Slow {
+			crew.slowRoom.Add(1)
 		}
 		if err := w.lot.Release(work, lanes); err != nil && ctx.Err() == nil {
 			w.Logger.Warn("parked keys stay leased for a few seconds", "error", err)
@@ -51,23 +65,27 @@ func (s *session) wakeRetrier() {
 }
 
 // awaitLanes returns none only once ctx has ended.
-func (w *worker) awaitLanes(ctx context.Context) (lanes []parking.Lane) {
+func (w *worker) awaitLanes(ctx context.Context, crew *crew) (picked parking.Picked) {
+	crew.picking.Lock()
+	defer crew.picking.Unlock()
 	for ctx.Err() == nil {
-		var wait time.Duration
 		err := retry.Forever(ctx, w.Logger, func() (err error) {
-			lanes, wait, err = w.lot.Pick(ctx, w.Topics, w.pace.batchSize(), idlePoll)
+			picked, err = w.lot.Pick(ctx, w.Topics, w.pace.batchSize(), crew.slowRoom.Load() > 0, idlePoll)
 			return err
 		})
-		if err == nil && len(lanes) > 0 {
-			return lanes
+		if err == nil && len(picked.Lanes) > 0 {
+			if picked.Slow {
+				crew.slowRoom.Add(-1)
+			}
+			return picked
 		}
 		select {
 		case <-w.parked:
-		case <-time.After(wait):
+		case <-time.After(picked.Wait):
 		case <-ctx.Done():
 		}
 	}
-	return nil
+	return parking.Picked{}
 }
 
 // takeTurn returns the last lane that it worked on.

@@ -242,7 +242,7 @@ func TestAKeyGoesOnWhenARivalHandlesItsDeadMessage(t *testing.T) {
 	first[0].setback = nil // the rival had read it before, and its lease has lapsed
 	mustApply(t, a, first)
 	require.NoError(t, lot.Release(t.Context(), lanes))
-	due, _, err := lot.Pick(t.Context(), nil, 1, 0)
+	due, err := lot.Pick(t.Context(), nil, 1, false, 0)
 	require.NoError(t, err)
-	require.Equal(t, lanes, due)
+	require.Equal(t, lanes, due.Lanes)
 }

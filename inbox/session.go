@@ -146,9 +146,10 @@ func (s *session) run(ctx context.Context) {
 		wg.Go(func() { s.newWorker(livePace).consume(ctx, work, queue) })
 	}
 	// Retries must not take the connections of new messages, which would wait for a handler that hangs.
-	retryPace, picking := newPace(s.BatchSize), new(sync.Mutex)
-	for range max(1, min(s.Workers, int(s.Pool.Stat().MaxConns())-s.Workers-1)) {
-		wg.Go(func() { s.newWorker(retryPace).retry(ctx, work, picking) })
+	retriers := max(2, min(s.Workers, int(s.Pool.Stat().MaxConns())-s.Workers-1))
+	retryPace, crew := newPace(s.BatchSize), newCrew(retriers)
+	for range retriers {
+		wg.Go(func() { s.newWorker(retryPace).retry(ctx, work, crew) })
 	}
 	wg.Go(func() { s.brim.run(ctx) })
 	wg.Go(func() { s.keepPosition(ctx) })

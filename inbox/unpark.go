@@ -27,7 +27,8 @@ FROM ` + parking.Fronts + ` ORDER BY place`
 WITH charged AS (
     UPDATE onceward.parked SET attempts = $3::integer, error = $4::text WHERE lane = $1::uuid AND place = $2::bigint RETURNING lane
 )
-UPDATE onceward.hold SET retry_at = now() + make_interval(secs => $5::float8) WHERE lane = $1::uuid AND EXISTS (TABLE charged)`
+UPDATE onceward.hold SET retry_at = now() + make_interval(secs => $5::float8), slow = starts_with($4::text, '` + timedOut + `')
+WHERE lane = $1::uuid AND EXISTS (TABLE charged)`
 )
 
 // fronts reads the first messages of lanes.

@@ -29,7 +29,7 @@ ORDER BY p.stamp`
 const selectOutlook = `
 SELECT ` + identity + `, now(), clock_timestamp(),
     (SELECT deliver_at FROM onceward.scheduled WHERE deliver_at >= $1::timestamptz ORDER BY deliver_at LIMIT 1),
-    (SELECT coalesce(retry_at <= now(), false) FROM onceward.hold WHERE consumer_group = '' ORDER BY retry_at LIMIT 1)`
+    (SELECT coalesce(retry_at <= now(), false) FROM onceward.hold WHERE consumer_group = '' AND NOT slow ORDER BY retry_at LIMIT 1)`
 
 // selectDue reads the scheduled messages after the time $1 and stamp $2 that are
 // due by $3, up to $4 rows or $5 bytes. It passes over any that is being cancelled.

@@ -90,7 +90,9 @@ func (s *sender) retryParked(ctx, work context.Context) error {
 	var rows []entry
 	err := persist(ctx, s.log, s.loop, func() (err error) {
 		if len(lanes) == 0 {
-			lanes, _, err = s.store.lot().Pick(work, nil, min(s.retryLanes, s.store.batchRows), 0)
+			var picked parking.Picked
+			picked, err = s.store.lot().Pick(work, nil, min(s.retryLanes, s.store.batchRows), false, 0)
+			lanes = picked.Lanes
 		}
 		if len(lanes) > 0 && err == nil {
 			rows, err = s.store.fronts(work, lanes)

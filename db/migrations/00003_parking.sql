@@ -8,10 +8,11 @@ CREATE TABLE onceward.hold (
     retry_at       timestamptz DEFAULT now(), -- of its first message; NULL if that is dead
     leased_until   timestamptz,               -- keeps others off while one process retries it
     head           bigint NOT NULL DEFAULT 0, -- where reading starts, past rows that are not yet vacuumed
+    slow           boolean NOT NULL DEFAULT false, -- its first message has timed out in the handler
     consumer_group text COLLATE "C" NOT NULL,
     topic          text COLLATE "C" NOT NULL
 );
-CREATE INDEX hold_due ON onceward.hold (consumer_group, retry_at);
+CREATE INDEX hold_due ON onceward.hold (consumer_group, slow, retry_at);
 
 CREATE SEQUENCE onceward.place CACHE 1;
 

@@ -22,20 +22,23 @@ type Lot struct {
 const Lease = 10 * time.Second
 
 const (
+	dueLanes = `SELECT lane FROM onceward.hold
+    WHERE consumer_group = $1::text AND retry_at <= now() AND (topic = ANY ($2::text[])) IS NOT FALSE
+        AND (leased_until BETWEEN now() AND now() + make_interval(secs => 2 * $4::float8)) IS NOT TRUE`
+
 	pickLanes = `
 UPDATE onceward.hold SET leased_until = now() + make_interval(secs => $4::float8)
-WHERE lane = ANY (ARRAY(
-    SELECT lane FROM onceward.hold
-    WHERE consumer_group = $1::text AND retry_at <= now() AND (topic = ANY ($2::text[])) IS NOT FALSE
-        AND (leased_until BETWEEN now() AND now() + make_interval(secs => 2 * $4::float8)) IS NOT TRUE
-    ORDER BY retry_at LIMIT $3::integer FOR NO KEY UPDATE SKIP LOCKED
+WHERE lane = ANY (coalesce(
+    nullif(ARRAY(` + dueLanes + ` AND slow AND $5::boolean ORDER BY retry_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED), '{}'),
+    ARRAY(` + dueLanes + ` AND NOT slow ORDER BY retry_at LIMIT $3::integer FOR NO KEY UPDATE SKIP LOCKED)
 ))
-RETURNING lane`
+RETURNING lane, slow`
 
 	selectWait = `
-SELECT extract(epoch FROM (
-    SELECT retry_at FROM onceward.hold WHERE consumer_group = $1::text AND retry_at > now() ORDER BY retry_at LIMIT 1
-) - now())::float8`
+SELECT extract(epoch FROM min((
+    SELECT retry_at FROM onceward.hold WHERE consumer_group = $1::text AND slow = kind AND retry_at > now() ORDER BY retry_at LIMIT 1
+)) - now())::float8
+FROM (VALUES (false), (true)) kinds (kind)`
 
 	renewLane = `
 UPDATE onceward.hold SET leased_until = now() + make_interval(secs => $2::float8)
@@ -53,22 +56,33 @@ WHERE lane = (SELECT lane FROM onceward.hold WHERE lane = $1::uuid FOR NO KEY UP
 ) p`
 )
 
-// Pick leases up to n lanes that are due, within topics unless that is nil. It
-// also returns the time until another falls due, or else patience.
-func (l Lot) Pick(ctx context.Context, topics []string, n int, patience time.Duration) (lanes []Lane, wait time.Duration, err error) {
+// Picked is the lanes that a process has leased.
+type Picked struct {
+	Lanes []Lane
+	// Slow means that it is one lane, whose first message has timed out before.
+	Slow bool
+	// Wait is the time until another lane falls due, or else the patience given.
+	Wait time.Duration
+}
+
+// Pick leases lanes that are due, within topics unless that is nil: one that is
+// slow if slowToo allows it, or else up to n that are not.
+func (l Lot) Pick(ctx context.Context, topics []string, n int, slowToo bool, patience time.Duration) (Picked, error) {
+	p := Picked{Wait: patience}
 	var seconds pgtype.Float8
-	err = pgrun.Batch(ctx, l.Pool, "look for parked messages that are due", func(batch *pgx.Batch) {
+	err := pgrun.Batch(ctx, l.Pool, "look for parked messages that are due", func(batch *pgx.Batch) {
 		batch.Queue(pgrun.CommitLazily)
-		batch.Queue(pickLanes, l.Group, topics, n, Lease.Seconds()).Query(func(rows pgx.Rows) (err error) {
-			lanes, err = pgx.CollectRows(rows, pgx.RowTo[Lane])
+		batch.Queue(pickLanes, l.Group, topics, n, Lease.Seconds(), slowToo).Query(func(rows pgx.Rows) error {
+			var lane Lane
+			_, err := pgx.ForEachRow(rows, []any{&lane, &p.Slow}, func() error { p.Lanes = append(p.Lanes, lane); return nil })
 			return err
 		})
 		batch.Queue(selectWait, l.Group).QueryRow(pgrun.Scan(&seconds))
 	})
 	if seconds.Valid && seconds.Float64 < patience.Seconds() {
-		patience = time.Duration(seconds.Float64 * float64(time.Second))
+		p.Wait = time.Duration(seconds.Float64 * float64(time.Second))
 	}
-	return lanes, patience, err
+	return p, err
 }
 
 // Renew extends the lease on a lane.
@@ -85,6 +99,9 @@ const firstPlace = `coalesce(
     (SELECT place FROM onceward.parked WHERE lane = h.lane AND place >= h.head ORDER BY place LIMIT 1),
     (SELECT place FROM onceward.parked WHERE lane = h.lane ORDER BY place LIMIT 1))`
 
+// unblocked says that the lane of the hold h does not start with a message that has failed.
+const unblocked = `((SELECT error FROM onceward.parked WHERE lane = h.lane AND place = ` + firstPlace + `) IS NULL)`
+
 // release takes three statements, because the one that finds a lane empty must
 // begin after its hold is locked. The first marks the holds that it could lock.
 // A lane that is still due goes to the back of the line. One whose first message
@@ -96,8 +113,7 @@ WHERE lane = ANY (ARRAY(SELECT lane FROM onceward.hold WHERE lane = ANY ($1::uui
 	`DELETE FROM onceward.hold h WHERE lane = ANY ($1::uuid[]) AND leased_until = '-infinity' AND ` + firstPlace + ` IS NULL`,
 
 	`UPDATE onceward.hold h SET leased_until = NULL, head = coalesce(` + firstPlace + `, head),
-    retry_at = CASE WHEN retry_at < now() OR (SELECT error FROM onceward.parked WHERE lane = h.lane AND place = ` + firstPlace + `) IS NULL
-        THEN now() ELSE retry_at END
+    retry_at = CASE WHEN retry_at < now() OR ` + unblocked + ` THEN now() ELSE retry_at END, slow = slow AND NOT ` + unblocked + `
 WHERE lane = ANY (ARRAY(SELECT lane FROM onceward.hold WHERE lane = ANY ($1::uuid[]) FOR NO KEY UPDATE SKIP LOCKED))`,
 }
 

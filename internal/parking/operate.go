@@ -89,9 +89,8 @@ WITH gone AS (
 
 	// A hold whose failed message is gone falls due. Its next retry ends it if it is empty.
 	wakeUnblocked = `
-UPDATE onceward.hold h SET retry_at = now()
-WHERE consumer_group = $1::text AND (retry_at <= now()) IS NOT TRUE
-    AND (SELECT error FROM onceward.parked WHERE lane = h.lane ORDER BY place LIMIT 1) IS NULL`
+UPDATE onceward.hold h SET retry_at = now(), slow = false
+WHERE consumer_group = $1::text AND (slow OR (retry_at <= now()) IS NOT TRUE) AND ` + unblocked
 )
 
 func (l Lot) arguments(f Filter, more ...any) []any {
