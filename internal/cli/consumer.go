@@ -57,7 +57,7 @@ func (c *consumerRun) Run(ctx context.Context, env *environment) error {
 		consumer := inbox.Consumer{
 			Pool: s.pool, Subscriber: s.broker, Group: string(c.Group), Topics: c.Topic, BatchHandler: handler,
 			From: c.From.start(), IDFrom: c.IDFrom.find, Workers: c.Workers, BatchSize: c.BatchSize,
-			HandlerTimeout: c.HandlerTimeout, MaxAttempts: c.maxAttempts(), RetryDelay: c.RetryDelay, MaxParked: c.MaxParked,
+			HandlerTimeout: c.HandlerTimeout, MaxAttempts: c.maxAttempts(), RetryDelay: time.Duration(c.RetryDelay), MaxParked: c.MaxParked,
 			Retention: time.Duration(c.Retention), Grace: c.Grace, Health: s.health, Logger: s.log,
 		}
 		return consumer.Run(ctx)

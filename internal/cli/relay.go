@@ -23,7 +23,7 @@ func (c *relayRun) Run(ctx context.Context, env *environment) error {
 			return err
 		}
 		relay := outbox.Relay{
-			Pool: s.pool, Publisher: s.broker, MaxAttempts: c.maxAttempts(), RetryDelay: c.RetryDelay,
+			Pool: s.pool, Publisher: s.broker, MaxAttempts: c.maxAttempts(), RetryDelay: time.Duration(c.RetryDelay),
 			Retention: time.Duration(c.Retention), MaxRate: c.MaxRate, Grace: c.Grace, Health: s.health, Logger: s.log,
 		}
 		return relay.Run(ctx)

@@ -34,7 +34,7 @@ type serviceFlags struct {
 	brokerFlag
 	Listen       string        `help:"Serve /healthz and /readyz on this host:port." placeholder:"ADDR"`
 	MaxAttempts  int           `help:"Failures after which a message is dead. 0 retries for ever." default:"16"`
-	RetryDelay   time.Duration `help:"Wait after a message's first failure. It doubles up to an hour." default:"1s"`
+	RetryDelay   delayFlag     `help:"Wait after a message's first failure. It doubles up to an hour." default:"1s"`
 	Migrate      bool          `help:"Install or upgrade the schema onceward first."`
 	DatabaseWait time.Duration `help:"How long to keep trying a database that is out of reach at start-up." default:"10s"`
 	Grace        time.Duration `help:"How long work in hand may take after SIGTERM." default:"10s"`
@@ -57,8 +57,6 @@ func (f *serviceFlags) serve(ctx context.Context, env *environment, conns int, r
 	switch {
 	case f.Grace <= 0:
 		return usageError{errors.New("--grace must be more than zero")}
-	case f.RetryDelay <= 0:
-		return usageError{errors.New("--retry-delay must be more than zero")}
 	case f.MaxAttempts < 0:
 		return usageError{errors.New("--max-attempts cannot be negative; 0 retries for ever")}
 	}

@@ -94,6 +94,19 @@ func (f *retentionFlag) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// delayFlag is a duration above zero, which may be given in days.
+type delayFlag time.Duration
+
+func (f *delayFlag) UnmarshalText(text []byte) error {
+	value := strings.TrimSpace(string(text))
+	delay, ok := parseAge(value)
+	if !ok {
+		return fmt.Errorf("%q is not a duration above zero (500ms, 10s, 1d)", value)
+	}
+	*f = delayFlag(delay)
+	return nil
+}
+
 var days = regexp.MustCompile(`^\d+(\.\d+)?d`)
 
 // parseAge reads a duration that may start with a number of days.
