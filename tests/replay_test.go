@@ -41,6 +41,29 @@ func TestRepublishHealsABrokerThatLostData(t *testing.T) {
 	s.awaitEffects("a1", "b1", "a2")
 }
 
+// These are the steps in docs/recovery.md.
+func TestRepublishingKeepsTheOrderOfAKeyThatHasMovedOn(t *testing.T) {
+	t.Parallel()
+	s := newSystem(t, testenv.NewTopic(t, 1))
+	relay := s.relay()
+	s.consumer().awaitLog("consumer started").terminate()
+	s.Do(s.insert("k", "1") + ";" + s.insert("k", "2"))
+	s.awaitPublished()
+	relay.terminate()
+	s.topic.Expire(2)
+	s.Do(s.insert("k", "3"))
+	_, log := s.operate(1, "relay", "republish", "--topic", s.topic.Name)
+	require.Contains(t, log, "once the relay has sent")
+
+	s.relay()
+	s.awaitPublished()
+	s.operate(0, "consumer", "seek", "--to", "latest", "--broker", s.topic.Kafka.URL)
+	s.operate(0, "relay", "republish", "--topic", s.topic.Name, "--since", "1h")
+	s.Do(s.insert("k", "4"))
+	s.consumer()
+	s.awaitEffects("1", "2", "3", "4")
+}
+
 func TestRepublishingAgainKeepsTheOrder(t *testing.T) {
 	t.Parallel()
 	s := newSystem(t, testenv.NewTopic(t, 1))
@@ -122,7 +145,8 @@ func TestSeekAndReset(t *testing.T) {
 	output, _ := move(0, "seek", "--to", "latest")
 	require.Contains(t, output, "offset 2 to 3")
 	s.topic.Produce(testenv.Record("3", "k", `"3"`))
-	move(0, "reset", "--dry-run")
+	_, log = move(0, "reset", "--dry-run")
+	require.Contains(t, log, `"parked_discarded":1`)
 	consume(4)
 	s.awaitEffects("1", "3")
 

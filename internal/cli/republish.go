@@ -77,7 +77,8 @@ func (c *republishCommand) conclude(env *environment, counts map[republish.Outco
 	}
 	var errs []error
 	if n := counts[republish.Superseded]; n > 0 {
-		errs = append(errs, fmt.Errorf("refused %s, superseded by later ones of the same key: select those too, or add --force", messages(n)))
+		errs = append(errs, fmt.Errorf("refused %s, superseded by later ones of the same key: "+
+			"select those too, once the relay has sent any that are pending or parked, or add --force", messages(n)))
 	}
 	if len(unseen) > 0 {
 		errs = append(errs, fmt.Errorf("never published, past retention, or left out by another flag: %s", strings.Join(unseen, ", ")))

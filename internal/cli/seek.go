@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/onceward/onceward/internal/parking"
 	"github.com/onceward/onceward/internal/position"
 )
 
@@ -42,7 +43,13 @@ func (c *resetCommand) Run(ctx context.Context, env *environment) error {
 			env.log.Warn("the broker no longer holds the first messages of this topic, so they will not be part of the rebuild", "topic", m.Topic)
 		}
 		if c.DryRun {
-			return nil
+			parked := 0
+			lot := parking.Lot{Pool: g.Pool, Group: g.Name}
+			err := lot.List(ctx, parking.Filter{Topic: m.Topic}, func(parking.Message) error { parked++; return nil })
+			if err == nil {
+				env.log.Info("the group would forget the topic; each message would take effect again", "topic", m.Topic, "parked_discarded", parked)
+			}
+			return err
 		}
 		discarded, err := g.Reset(ctx, m)
 		if err == nil {
