@@ -149,8 +149,10 @@ func TestAnOutageParksNothing(t *testing.T) {
 		return nil
 	})
 	log, monitor := testenv.NewLog(t), new(health.Monitor)
+	began := time.Now()
 	start(t, d, Relay{Publisher: r, MaxAttempts: 1, Logger: log.Logger, Health: monitor})
 	log.Await(4, "no route")
+	require.GreaterOrEqual(t, time.Since(began), 700*time.Millisecond, "it logs once a try, and backs off: 0.1, 0.2 and 0.4 s")
 	require.Zero(t, d.Count("onceward.parked"))
 	require.ErrorContains(t, monitor.Ready(), "no route")
 	require.NoError(t, monitor.Live())
