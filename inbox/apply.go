@@ -164,9 +164,9 @@ func (a *applier) transact(ctx context.Context, batch []*item, patience time.Dur
 	defer cancel()
 	began = time.Now()
 	if err := tx.Commit(committing); pgerr.Code(err) != "" && len(items) > 0 && a.ExternalHandler == nil {
-		return done, &failure{
-			err: fmt.Errorf("commit: %w", explainCommit(err)), overdue: time.Since(began) >= patience, disconnected: conn.Conn().IsClosed(),
-		}
+		// pgx also closes a connection that has answered, if that leaves the transaction failed.
+		lost := conn.Conn().IsClosed() && conn.Conn().PgConn().TxStatus() != 'E'
+		return done, &failure{err: fmt.Errorf("commit: %w", explainCommit(err)), overdue: time.Since(began) >= patience, disconnected: lost}
 	} else if err != nil {
 		return done, fmt.Errorf("commit: %w", err)
 	}

@@ -144,6 +144,18 @@ func TestEndlessConflictsChargeNothingAndLetOtherKeysPass(t *testing.T) {
 	requireOnceInOrder(t, f.DB, 10)
 }
 
+// pgx closes a connection whose commit fails inside the transaction.
+func TestABrokenDeferredConstraintIsNoOutage(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, 1)
+	f.Do("ALTER TABLE effect ADD UNIQUE (key) INITIALLY DEFERRED; INSERT INTO effect (key) VALUES ('key-0')")
+	f.topic.Produce(numbered(1, 1, 1)...)
+	log := testenv.NewLog(t)
+	f.runTo(1, Consumer{MaxAttempts: 1, Logger: log.Logger})
+	require.Equal(t, []string{"1 dead 1"}, f.states())
+	require.Zero(t, log.Count("unavailable"))
+}
+
 func TestAMessageThatAlwaysKillsItsConnectionIsBlamed(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 1)
