@@ -66,7 +66,8 @@ func TestFingerprintsAreStableAndDistinct(t *testing.T) {
 
 func TestRedactHidesPayloads(t *testing.T) {
 	t.Parallel()
-	batch := items("1", `{"card": {"number": 4111111111111111, "names": ["Ünï \"corn\""]}, "qty": 2}`, "2", "plain secret")
+	batch := items("1", `{"card": {"number": 4111111111111111, "names": ["Ünï \"corn\""]}, "qty": 2}`, "2", "plain secret",
+		"3", `{"note": "a secret {\"a\": 1}"}`)
 	for text, want := range map[string]string{
 		`value "4111111111111111" is out of range (SQLSTATE 22003)`:        `value "[payload]" is out of range (SQLSTATE 22003)`,
 		`no customer Ünï "corn"`:                                           "no customer [payload]",
@@ -75,6 +76,7 @@ func TestRedactHidesPayloads(t *testing.T) {
 		fmt.Sprintf("%#v %[1]v", []byte("plain")):                          "[]byte{[payload]} [payload]",
 		`cannot handle {"ann@example.com": {"cvv": 123}} (SQLSTATE P0001)`: "cannot handle [payload] (SQLSTATE P0001)",
 		`cannot handle (1,"{""note"": ""a\\nb""}",2)`:                      `cannot handle (1,"[payload]",2)`,
+		`bad note a secret {"a": 1}`:                                       "bad note [payload]",
 		"cannot parse plain secret: 2":                                     "cannot parse [payload]: 2",
 	} {
 		require.Equal(t, want, redact(text, batch))

@@ -39,7 +39,8 @@ func redact(text string, batch []*item) string {
 		}
 	}
 	// From the widest to the narrowest, since hiding a part makes the whole unrecognisable.
-	text = hide(printed.ReplaceAllString(hide(text, payloads), "[payload]"), values)
+	wide := slices.Concat(payloads, slices.DeleteFunc(slices.Clone(values), func(v string) bool { return !printed.MatchString(v) }))
+	text = hide(printed.ReplaceAllString(hide(text, wide), "[payload]"), values)
 	return strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "\uFFFD")
 }
 
