@@ -45,8 +45,9 @@ func TestRepublishHealsABrokerThatLostData(t *testing.T) {
 func TestRepublishingKeepsTheOrderOfAKeyThatHasMovedOn(t *testing.T) {
 	t.Parallel()
 	s := newSystem(t, testenv.NewTopic(t, 1))
-	relay := s.relay()
-	s.consumer().awaitLog("consumer started").terminate()
+	relay, other := s.relay(), testenv.NewTopic(t, 1)
+	s.consumer("--topic", other.Name).awaitLog("consumer started").terminate()
+	other.Produce(testenv.Record("1", "k", `"of another topic"`))
 	s.Do(s.insert("k", "1") + ";" + s.insert("k", "2"))
 	s.awaitPublished()
 	relay.terminate()
@@ -57,11 +58,14 @@ func TestRepublishingKeepsTheOrderOfAKeyThatHasMovedOn(t *testing.T) {
 
 	s.relay()
 	s.awaitPublished()
-	s.operate(0, "consumer", "seek", "--to", "latest", "--broker", s.topic.Kafka.URL)
+	s.operate(0, "consumer", "seek", "--topic", s.topic.Name, "--to", "latest", "--broker", s.topic.Kafka.URL)
 	s.operate(0, "relay", "republish", "--topic", s.topic.Name, "--since", "1h")
 	s.Do(s.insert("k", "4"))
-	s.consumer()
+	consumer := s.consumer()
 	s.awaitEffects("1", "2", "3", "4")
+	consumer.terminate()
+	s.consumer("--topic", other.Name)
+	s.awaitEffects("1", "2", "3", "4", "of another topic")
 }
 
 func TestRepublishingAgainKeepsTheOrder(t *testing.T) {
