@@ -32,8 +32,8 @@ func TestFromAsPeopleTypeIt(t *testing.T) {
 func TestDelaysAsPeopleTypeThem(t *testing.T) {
 	t.Parallel()
 	var flag delayFlag
-	for text, want := range map[string]time.Duration{"500ms": time.Second / 2, "1d": 24 * time.Hour, " 10S\r": 10 * time.Second} {
-		require.NoError(t, flag.UnmarshalText([]byte(text)), text)
+	for text, want := range map[string]time.Duration{"500ms": time.Second / 2, "1d": 24 * time.Hour, "10S": 10 * time.Second} {
+		require.NoError(t, flag.UnmarshalText([]byte(text+"\r")), text)
 		require.Equal(t, want, time.Duration(flag), text)
 	}
 	for _, text := range []string{"", "0", "0s", "5", "-1s"} {
