@@ -31,16 +31,23 @@ type databaseFlag struct {
 
 // with calls run if the database is there and its schema is current.
 func (f databaseFlag) with(ctx context.Context, env *environment, run func(*pgxpool.Pool) error) error {
-	pool, err := openDatabase(ctx, env.program, f.Database, 1)
+	return withDatabase(ctx, env, f.Database, func(pool *pgxpool.Pool) error {
+		if err := db.Check(ctx, pool); err != nil {
+			return err
+		}
+		return run(pool)
+	})
+}
+
+// withDatabase calls run if the database is there.
+func withDatabase(ctx context.Context, env *environment, url string, run func(*pgxpool.Pool) error) error {
+	pool, err := openDatabase(ctx, env.program, url, 1)
 	if err != nil {
 		return err
 	}
 	defer closeDatabase(pool)
 	if err := pool.Ping(ctx); err != nil {
 		return fmt.Errorf("connect to the database: %w", err)
-	}
-	if err := db.Check(ctx, pool); err != nil {
-		return err
 	}
 	return run(pool)
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/onceward/onceward/db"
 )
 
@@ -30,17 +32,11 @@ func (c *migrateCommand) Run(ctx context.Context, env *environment) error {
 		return usageError{errors.New("give --database=URL, or --print")}
 	}
 
-	pool, err := openDatabase(ctx, env.program, c.Database, 1)
-	if err != nil {
-		return err
-	}
-	defer closeDatabase(pool)
-	if err := pool.Ping(ctx); err != nil {
-		return fmt.Errorf("connect to the database: %w", err)
-	}
-	if err := db.Migrate(ctx, pool); err != nil {
-		return err
-	}
-	env.log.Info("the schema onceward is up to date", "version", db.Version)
-	return nil
+	return withDatabase(ctx, env, c.Database, func(pool *pgxpool.Pool) error {
+		if err := db.Migrate(ctx, pool); err != nil {
+			return err
+		}
+		env.log.Info("the schema onceward is up to date", "version", db.Version)
+		return nil
+	})
 }
