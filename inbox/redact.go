@@ -8,13 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/onceward/onceward/internal/pgtext"
 )
 
-const (
-	// Shorter values give little away, and would match all over an error's own words.
-	minRedacted  = 4
-	maxErrorText = 4000
-)
+// Shorter values give little away, and would match all over an error's own words.
+const minRedacted = 4
 
 // printed matches the forms in which a whole payload is printed, other than as it came.
 var printed = regexp.MustCompile(strings.Join([]string{
@@ -40,8 +39,7 @@ func redact(text string, batch []*item) string {
 	}
 	// From the widest to the narrowest, since hiding a part makes the whole unrecognisable.
 	wide := slices.Concat(payloads, slices.DeleteFunc(slices.Clone(values), func(v string) bool { return !printed.MatchString(v) }))
-	text = hide(printed.ReplaceAllString(hide(text, wide), "[payload]"), values)
-	return strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "\uFFFD")
+	return pgtext.ClipError(hide(printed.ReplaceAllString(hide(text, wide), "[payload]"), values))
 }
 
 // hide replaces secrets in text, as they are or quoted.

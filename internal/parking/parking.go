@@ -18,6 +18,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 	"golang.org/x/time/rate"
 
+	"github.com/onceward/onceward/internal/pgtext"
 	"github.com/onceward/onceward/internal/retry"
 )
 
@@ -49,8 +50,6 @@ const (
 	DefaultDelay    = time.Second
 )
 
-const maxErrorText = 4000
-
 // Policy is the schedule of retries.
 type Policy struct {
 	maxAttempts int
@@ -80,11 +79,10 @@ type Setback struct {
 
 // Charge returns the setback of a message that has now failed so many times.
 func (p Policy) Charge(attempts int, err error) *Setback {
-	text := strings.ReplaceAll(err.Error(), "\x00", "\uFFFD")
 	return &Setback{
 		Attempts: attempts,
 		Cause:    err,
-		Error:    strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "\uFFFD"),
+		Error:    pgtext.ClipError(strings.ReplaceAll(err.Error(), "\x00", "\uFFFD")),
 		Delay:    p.backoff.Delay(attempts),
 		Dead:     p.maxAttempts > 0 && attempts >= p.maxAttempts,
 	}
