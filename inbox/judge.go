@@ -23,6 +23,9 @@ const (
 	timedOut = "the handler timed out"
 )
 
+// isSlow reports whether a parked message with this error has run out of time.
+func isSlow(errorText string) bool { return strings.HasPrefix(errorText, timedOut) }
+
 var conflictBackoff = retry.Backoff{First: time.Millisecond, Max: time.Second}
 
 // failed is the one place where the consumer tells contention, an outage and a

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -90,7 +89,7 @@ func queuePark(queries *pgx.Batch, group string, heads, items []*item) {
 	)
 	for _, it := range heads {
 		lanes, topics, seconds = append(lanes, it.lane), append(topics, it.Topic), append(seconds, it.setback.Seconds())
-		slow = append(slow, strings.HasPrefix(it.setback.Error, timedOut))
+		slow = append(slow, isSlow(it.setback.Error))
 	}
 	queries.Queue(insertHolds, group, lanes, topics, seconds, slow)
 

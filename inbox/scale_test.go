@@ -58,7 +58,7 @@ func requireCheap(t *testing.T, d *testenv.DB) {
 	}
 	for sql, args := range map[string][]any{
 		selectFronts: {lanes, 10, turnBytes},
-		chargeParked: {lanes[0], 1, 1, "", 1},
+		chargeParked: {lanes[0], 1, 1, "", 1, false},
 		pruneInbox:   {"g", time.Time{}, 0, 10},
 	} {
 		assert.Less(t, d.Cost(pgrun.Settings, sql, args...), 1000, sql)

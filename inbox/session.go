@@ -91,7 +91,7 @@ func (s *session) check(ctx context.Context) error {
 		batch.Queue(selectSetting, s.Group).QueryRow(pgrun.Scan(&s.epoch, &s.asciiOnly, &whole))
 		batch.Queue(admitBatch, s.Group, nil)
 		batch.Queue(unparkBatch, nil)
-		batch.Queue(chargeParked, nil, nil, nil, nil, nil)
+		batch.Queue(chargeParked, nil, nil, nil, nil, nil, nil)
 		batch.Queue(selectPlace)
 		queuePark(batch, s.Group, nil, nil)
 		s.standing.QueueSave(batch, "", nil)

@@ -16,7 +16,7 @@ import (
 
 const (
 	selectFronts = `
-SELECT lane, place, attempts, claim_id, coalesce(doubt, ''), vouched, starts_with(error, '` + timedOut + `') IS TRUE, partition,
+SELECT lane, place, attempts, claim_id, coalesce(doubt, ''), vouched, coalesce(error, ''), partition,
     topic, key, payload, headers, broker_id, broker_time, log_offset
 FROM ` + parking.Fronts + ` ORDER BY place`
 
@@ -27,7 +27,7 @@ FROM ` + parking.Fronts + ` ORDER BY place`
 WITH charged AS (
     UPDATE onceward.parked SET attempts = $3::integer, error = $4::text WHERE lane = $1::uuid AND place = $2::bigint RETURNING lane
 )
-UPDATE onceward.hold SET retry_at = now() + make_interval(secs => $5::float8), slow = starts_with($4::text, '` + timedOut + `')
+UPDATE onceward.hold SET retry_at = now() + make_interval(secs => $5::float8), slow = $6::boolean
 WHERE lane = $1::uuid AND EXISTS (TABLE charged)`
 )
 
@@ -55,7 +55,7 @@ type stored struct {
 	ClaimID   string
 	Doubt     doubt
 	Vouched   bool
-	Slow      bool
+	Error     string
 	Partition string
 
 	Topic        string
@@ -87,7 +87,7 @@ func (w *worker) restore(s *stored) *item {
 	default:
 		it.setback = w.charge(it, DoNotRetry(cmp.Or(it.unfit, doubts[s.Doubt])))
 	}
-	it.slow = s.Slow
+	it.slow = isSlow(s.Error)
 	it.alone = s.Attempts > 0 || it.slow || it.reclaim || it.setback != nil
 	return it
 }
@@ -123,6 +123,6 @@ func (a *applier) unpark(ctx context.Context, tx pgx.Tx, batch []*item) ([]*item
 // recordSetback charges a parked message that has failed again.
 func (a *applier) recordSetback(ctx context.Context, it *item) error {
 	return pgrun.Batch(ctx, a.Pool, fmt.Sprintf("record the failure of message %s", it.ID), func(batch *pgx.Batch) {
-		batch.Queue(chargeParked, it.lane, it.place, it.setback.Attempts, it.setback.Error, it.setback.Seconds())
+		batch.Queue(chargeParked, it.lane, it.place, it.setback.Attempts, it.setback.Error, it.setback.Seconds(), isSlow(it.setback.Error))
 	})
 }
