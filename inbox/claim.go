@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/onceward/onceward/internal/parking"
+	"github.com/onceward/onceward/internal/pgrun"
 )
 
 const (
@@ -141,7 +142,7 @@ func (a *applier) admit(ctx context.Context, tx pgx.Tx, queries *pgx.Batch, batc
 			lanes = append(lanes, it.lane)
 		}
 	}
-	queries.Queue(admitBatch, a.Group, lanes).QueryRow(func(row pgx.Row) error { return row.Scan(&epoch, &held, &topics, &times) })
+	queries.Queue(admitBatch, a.Group, lanes).QueryRow(pgrun.Scan(&epoch, &held, &topics, &times))
 	if err := tx.SendBatch(ctx, queries).Close(); err != nil {
 		return admission{}, fmt.Errorf("claim messages: %w", err)
 	} else if epoch != a.epoch {

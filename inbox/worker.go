@@ -7,6 +7,7 @@ import (
 
 	"github.com/onceward/onceward/health"
 	"github.com/onceward/onceward/internal/pgrun"
+	"github.com/onceward/onceward/internal/retry"
 )
 
 // worker finishes the messages that it holds strictly in order. A message is
@@ -80,10 +81,7 @@ func (w *worker) step(ctx, work context.Context) {
 		return
 	}
 	if delay := w.failed(batch, patience, err); delay > 0 {
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-		}
+		retry.Sleep(ctx, delay)
 	}
 }
 
