@@ -36,7 +36,7 @@ type Message struct {
 	Payload      json.RawMessage
 	PayloadBytes []byte
 
-	// Headers may not use the names "id", "created_at" and "deliver_at".
+	// Headers may not use the names "id", "created_at", "deliver_at" and "caused_at".
 	Headers map[string]string
 
 	// IdempotencyKey, of up to 1,024 bytes, drops the message as a duplicate if
