@@ -3,7 +3,7 @@ RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 TESTFLAGS ?= $(RACE) -count=1 -parallel=4 -timeout=12m $(if $(RUN),-run='$(RUN)')
 PACKAGES ?= ./...
 
-.PHONY: help build chaos demo test lint
+.PHONY: help build bench chaos demo test lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
@@ -18,6 +18,10 @@ demo: build ## Send 10,000 orders through both, killing each on the way
 chaos: build ## Check every guarantee under faults; takes MESSAGES, FAULTS and SEED
 	CGO_ENABLED=0 go build -o bin/ ./tests/chaos
 	@bin/chaos -bin bin $(if $(MESSAGES),-messages $(MESSAGES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED))
+
+bench: build ## Measure Onceward beside its peers; takes ONLY, RUNS, SCALE and PUBLISH
+	CGO_ENABLED=0 go build -o bin/ ./bench
+	@bin/bench -bin bin $(if $(ONLY),-only $(ONLY)) $(if $(RUNS),-runs $(RUNS)) $(if $(SCALE),-scale $(SCALE)) $(if $(PUBLISH),-publish docs)
 
 test: ## Run the tests on real PostgreSQL and Kafka, and say where those came from
 	@report=$$(mktemp); \

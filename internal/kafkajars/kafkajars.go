@@ -1,4 +1,4 @@
-// Package kafkajars has Maven fetch Apache Kafka, through whatever mirror Maven is set up with.
+// Package kafkajars has Maven fetch Apache Kafka and what runs on it, through whatever mirror Maven is set up with.
 package kafkajars
 
 import (
@@ -16,16 +16,19 @@ import (
 const Version = "4.4.0"
 
 //go:embed pom.xml
-var pom []byte
+var serverPOM []byte
 
-// Fetch returns a directory in the user's cache that holds the jars, and
-// downloads them if it is not there.
-func Fetch(ctx context.Context) (string, error) {
+// Fetch is [FetchProject] for Kafka's server and tools.
+func Fetch(ctx context.Context) (string, error) { return FetchProject(ctx, "kafka", serverPOM) }
+
+// FetchProject returns a directory in the user's cache that holds the dependencies
+// of pom, and downloads them if it is not there. pom may use ${kafka.version}.
+func FetchProject(ctx context.Context, name string, pom []byte) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(cache, "onceward", fmt.Sprintf("kafka-%s-%.4x", Version, sha256.Sum256(pom)))
+	dir := filepath.Join(cache, "onceward", fmt.Sprintf("%s-%s-%.4x", name, Version, sha256.Sum256(pom)))
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
@@ -51,7 +54,7 @@ func Fetch(ctx context.Context) (string, error) {
 		"-Dkafka.version="+Version, "-DincludeScope=runtime", "-DoutputDirectory=partial")
 	maven.Dir = dir
 	if output, err := maven.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("fetch Kafka with Maven: %w\n%s", err, output)
+		return "", fmt.Errorf("fetch %s with Maven: %w\n%s", name, err, output)
 	}
 	return jars, os.Rename(filepath.Join(dir, "partial"), jars)
 }

@@ -123,6 +123,9 @@ func (s *Server) Crash() {
 	}
 }
 
+// Pid returns the id of the server's main process.
+func (s *Server) Pid() int { return s.process.Pid() }
+
 // Log returns what the server has printed since it last started.
 func (s *Server) Log() string { return s.process.Output() }
 

@@ -51,19 +51,35 @@ func OwnKafka(t testing.TB, properties map[string]string) *Kafka {
 	return k
 }
 
-func startKafka(changes map[string]string) (*Kafka, error) {
-	ctx := context.Background()
-	docker, err := useDocker(ctx, kafkaImage())
+// NewBenchKafka starts Apache Kafka as a local process whose JVM runs at full speed.
+func NewBenchKafka(ctx context.Context) (*Kafka, error) {
+	if !HasJava() {
+		return nil, errors.New("Kafka needs Java 17 or later, and Maven")
+	}
+	k, _, err := placeKafka()
 	if err != nil {
 		return nil, err
 	}
-	port, err := process.FreePort()
-	if err != nil {
+	properties := k.properties()
+	properties["log.segment.delete.delay.ms"] = "0" // free the disk now, not during a later measurement
+	if k.server, err = newLocalKafka(ctx, fullJVM, k.Addr, properties); err != nil {
 		return nil, err
 	}
-	k := &Kafka{Addr: fmt.Sprintf("127.0.0.1:%d", port), URL: fmt.Sprintf("kafka://127.0.0.1:%d", port)}
+	if err := k.await(ctx); err != nil {
+		k.Close()
+		return nil, err
+	}
+	return k, nil
+}
 
-	properties := map[string]string{
+// placeKafka chooses the port of a cluster that is still to be started.
+func placeKafka() (k *Kafka, port int, err error) {
+	port, err = process.FreePort()
+	return &Kafka{Addr: fmt.Sprintf("127.0.0.1:%d", port), URL: fmt.Sprintf("kafka://127.0.0.1:%d", port)}, port, err
+}
+
+func (k *Kafka) properties() map[string]string {
+	return map[string]string{
 		"process.roles":                            "broker,controller",
 		"node.id":                                  "1",
 		"listeners":                                "PLAINTEXT://:9092,CONTROLLER://:9093",
@@ -78,6 +94,19 @@ func startKafka(changes map[string]string) (*Kafka, error) {
 		"transaction.state.log.min.isr":            "1",
 		"group.initial.rebalance.delay.ms":         "0",
 	}
+}
+
+func startKafka(changes map[string]string) (*Kafka, error) {
+	ctx := context.Background()
+	docker, err := useDocker(ctx, kafkaImage())
+	if err != nil {
+		return nil, err
+	}
+	k, port, err := placeKafka()
+	if err != nil {
+		return nil, err
+	}
+	properties := k.properties()
 	maps.Copy(properties, changes)
 
 	var origin string
@@ -91,7 +120,7 @@ func startKafka(changes map[string]string) (*Kafka, error) {
 		k.server, err = runContainer(ctx, kafkaImage(), "9092/tcp", port, testcontainers.WithEnv(env))
 	case HasJava() && os.Getenv("ONCEWARD_TEST_SERVERS") != "fake":
 		origin = "Apache Kafka " + kafkajars.Version + " from Maven Central, as a local process"
-		k.server, err = newLocalKafka(ctx, k.Addr, properties)
+		k.server, err = newLocalKafka(ctx, quickJVM, k.Addr, properties)
 	case inCI():
 		err = errors.New("CI needs real Kafka: Docker, or Java 17 or later with Maven")
 	default:

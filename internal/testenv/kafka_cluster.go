@@ -63,7 +63,7 @@ func NewKafkaCluster(ctx context.Context) (_ *KafkaCluster, err error) {
 	for i := range c {
 		group.Go(func() (err error) {
 			n := &c[i]
-			if n.local, err = startKafkaNode(ctx, n.properties(i+1, voters)); err != nil {
+			if n.local, err = startKafkaNode(ctx, quickJVM, n.properties(i+1, voters)); err != nil {
 				return err
 			}
 			return n.await(ctx)

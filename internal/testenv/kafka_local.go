@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -27,38 +28,49 @@ func HasJava() bool {
 	return major >= 17
 }
 
+// The options of a JVM that starts quickly, and of one that runs as in production.
+var (
+	quickJVM = []string{"-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"}
+	fullJVM  = []string{"-Xms1g", "-Xmx1g"}
+)
+
 // KafkaTool returns a command that runs one of Kafka's Java classes.
 func KafkaTool(ctx context.Context, class string, args ...string) (*exec.Cmd, error) {
+	return java(ctx, quickJVM, class, args...)
+}
+
+func java(ctx context.Context, jvm []string, class string, args ...string) (*exec.Cmd, error) {
 	jars, err := kafkajars.Fetch(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return exec.Command("java", append([]string{
-		"-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8",
+	return exec.Command("java", slices.Concat(jvm, []string{
+		"-XX:-UsePerfData", "-Dfile.encoding=UTF-8",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(jars, "*"), class,
-	}, args...)...), nil
+	}, args)...), nil
 }
 
 // localKafka is Apache Kafka in a JVM of its own.
 type localKafka struct {
 	dir     string
+	jvm     []string
 	process *process.Process
 }
 
 // newLocalKafka starts a cluster of one node.
-func newLocalKafka(ctx context.Context, addr string, properties map[string]string) (server, error) {
+func newLocalKafka(ctx context.Context, jvm []string, addr string, properties map[string]string) (server, error) {
 	controller, err := process.FreePort()
 	if err != nil {
 		return nil, err
 	}
 	properties["listeners"] = fmt.Sprintf("PLAINTEXT://%s,CONTROLLER://127.0.0.1:%d", addr, controller)
 	properties["controller.quorum.voters"] = fmt.Sprintf("1@127.0.0.1:%d", controller)
-	return startKafkaNode(ctx, properties)
+	return startKafkaNode(ctx, jvm, properties)
 }
 
 // startKafkaNode formats a node's storage and starts it, without waiting for it to answer.
-func startKafkaNode(ctx context.Context, properties map[string]string) (_ *localKafka, err error) {
-	k := &localKafka{}
+func startKafkaNode(ctx context.Context, jvm []string, properties map[string]string) (_ *localKafka, err error) {
+	k := &localKafka{jvm: jvm}
 	if k.dir, err = os.MkdirTemp("", "onceward-kafka-"); err != nil {
 		return nil, err
 	}
@@ -89,7 +101,7 @@ func startKafkaNode(ctx context.Context, properties map[string]string) (_ *local
 func (k *localKafka) config() string { return filepath.Join(k.dir, "server.properties") }
 
 func (k *localKafka) Start(ctx context.Context) error {
-	cmd, err := KafkaTool(ctx, "kafka.Kafka", k.config())
+	cmd, err := java(ctx, k.jvm, "kafka.Kafka", k.config())
 	if err != nil {
 		return err
 	}
