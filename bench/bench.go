@@ -66,7 +66,7 @@ func start(ctx context.Context, c config) (_ *bench, err error) {
 		return nil, err
 	}
 	b.admin = kadm.NewClient(client)
-	return b, nil
+	return b, b.warmKafka(ctx)
 }
 
 func (b *bench) close() {

@@ -62,7 +62,7 @@ func (b *bench) warmDebezium(ctx context.Context) error {
 	if err := b.debezium.start(ctx, b.kafka.Addr); err != nil {
 		return fmt.Errorf("start Kafka Connect: %w", err)
 	}
-	s, err := b.drainByDebezium(ctx, b.usual(500_000), b.postgres.Addr)
+	s, err := b.drainByDebezium(ctx, b.usual(1_500_000), b.postgres.Addr)
 	b.say("warming Debezium up: %s", s)
 	return err
 }

@@ -45,6 +45,9 @@ func (d *database) steady(ctx context.Context, table outboxTable, relay job, con
 	if err != nil {
 		return nil, err
 	}
+	if err := d.bench.settle(ctx); err != nil {
+		return nil, err
+	}
 	jobs := []job{relay}
 	if consume {
 		jobs = append(jobs, d.program("consumer", d.consumerArgs(t.topic, "record_effect")...))

@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/onceward/onceward/broker"
 )
@@ -135,4 +136,32 @@ func (b *bench) newFeed(ctx context.Context, w workload, partitions int) (feed, 
 		return f, err
 	}
 	return f, b.produce(ctx, w.messages, func(n int) *kgo.Record { return w.record(f.topic, n) })
+}
+
+// warmKafka has the JVM compile what producing and fetching need, or the first contender would pay for that.
+func (b *bench) warmKafka(ctx context.Context) error {
+	f := feed{b.usual(1_500_000), b.newName()}
+	if err := b.createTopic(ctx, f.topic, partitions); err != nil {
+		return err
+	}
+	client, err := b.client(kgo.ProducerLinger(0))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	group, warming := errgroup.WithContext(ctx)
+	group.Go(func() error { return b.check(warming, f.topic, f.workload) })
+	group.Go(func() error {
+		var records []*kgo.Record
+		for n := range f.messages { // in many requests, since it is calls that count
+			if records = append(records, f.record(f.topic, n)); len(records) == 100 || n == f.messages-1 {
+				if err := client.ProduceSync(warming, records...).FirstErr(); err != nil {
+					return err
+				}
+				records = nil
+			}
+		}
+		return nil
+	})
+	return errors.Join(group.Wait(), b.clear(ctx))
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -11,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/onceward/onceward/internal/retry"
 )
 
 // cpuTime returns the processor time of a process, and of the children that it has waited for.
@@ -67,15 +70,41 @@ func hardware() string {
 	return fmt.Sprintf("%d cores of %s, %.0f GiB of memory", runtime.NumCPU(), procValue("/proc/cpuinfo", "model name"), kB/(1<<20))
 }
 
-// metered runs work, and adds to its sample what the database server spent on each of so many messages.
-func (b *bench) metered(ctx context.Context, messages int, work func() (sample, error)) (sample, error) {
-	// Leave nothing of the preparations for the machine to do meanwhile.
+// settle leaves nothing of earlier work for the machine to do: dirty pages, or a JVM's compiling.
+func (b *bench) settle(ctx context.Context) error {
 	if _, err := b.server.Exec(ctx, "CHECKPOINT"); err != nil {
-		return nil, err
+		return err
 	}
 	syscall.Sync()
 	debug.FreeOSMemory()
 
+	const glance, patience = 200 * time.Millisecond, 10 * time.Second
+	for began := time.Now(); time.Since(began) < scaled(b, patience); {
+		before, err1 := idleTime()
+		retry.Sleep(ctx, glance)
+		after, err2 := idleTime()
+		if err := errors.Join(err1, err2, ctx.Err()); err != nil || after-before >= time.Duration(runtime.NumCPU())*glance-glance/5 {
+			return err
+		}
+	}
+	b.say("the machine is busy with something else")
+	return nil
+}
+
+// idleTime returns how long all cores together have had nothing to do.
+func idleTime() (time.Duration, error) {
+	uptime, err := os.ReadFile("/proc/uptime")
+	if err != nil {
+		return 0, err
+	}
+	return time.ParseDuration(strings.Fields(string(uptime))[1] + "s")
+}
+
+// metered runs work, and adds to its sample what the database server spent on each of so many messages.
+func (b *bench) metered(ctx context.Context, messages int, work func() (sample, error)) (sample, error) {
+	if err := b.settle(ctx); err != nil {
+		return nil, err
+	}
 	cpuBefore, walBefore, err := b.serverUsage(ctx)
 	if err != nil {
 		return nil, err
