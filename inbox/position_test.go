@@ -151,7 +151,7 @@ func TestAConsumerWaitsForTheEndOfARestore(t *testing.T) {
 	}})
 	f.topic.AwaitAcknowledged(f.group, 10)
 
-	triggers := regexp.MustCompile(`(?m)^(CREATE (CONSTRAINT )?TRIGGER|ALTER TABLE \S+ ENABLE ALWAYS TRIGGER) .*;$`)
+	triggers := regexp.MustCompile(`(?m)^(CREATE (CONSTRAINT )?TRIGGER|ALTER TABLE \S+ ENABLE \w+ TRIGGER) .*;$`)
 	f.Restore(triggers.ReplaceAll(dump, nil))
 	log.Await(1, errRestoring.Error())
 	f.Do(string(bytes.Join(triggers.FindAll(dump, -1), nil)))

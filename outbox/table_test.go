@@ -113,3 +113,42 @@ func TestNoMessageGoesInWhileTheTriggersAreOff(t *testing.T) {
 	_, err := d.Exec(t.Context(), insert("k", "1"))
 	require.ErrorContains(t, err, "outbox_triggers_are_enabled")
 }
+
+func TestEnablingAllTriggersStampsOnce(t *testing.T) {
+	t.Parallel()
+	d := testenv.Database(t)
+	d.Do("ALTER TABLE onceward.outbox ENABLE TRIGGER USER") // as after a bulk load
+	d.Do(insert("k", "1"))
+	require.Equal(t, 1, d.Count("onceward.pending"))
+}
+
+// The stamp runs as the schema's owner, with the producer's search_path.
+func TestTheStampRunsNoCodeOfTheProducers(t *testing.T) {
+	t.Parallel()
+	d := testenv.Database(t)
+	d.Do(`CREATE SCHEMA shadow;
+		CREATE FUNCTION shadow.trip() RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RAISE ''a shadow ran''; END';
+		CREATE FUNCTION shadow.later(timestamptz, timestamptz) RETURNS boolean RETURN shadow.trip();
+		CREATE FUNCTION shadow.more(integer, integer) RETURNS boolean RETURN shadow.trip();
+		CREATE OPERATOR shadow.> (FUNCTION = shadow.later, LEFTARG = timestamptz, RIGHTARG = timestamptz);
+		CREATE OPERATOR shadow.> (FUNCTION = shadow.more, LEFTARG = integer, RIGHTARG = integer);
+		CREATE FUNCTION shadow.strpos(text, text) RETURNS integer RETURN shadow.trip()::integer;
+		CREATE FUNCTION shadow.current_setting(text, boolean) RETURNS text RETURN shadow.trip()::text;
+		CREATE FUNCTION shadow.clock_timestamp() RETURNS timestamptz RETURN CASE WHEN shadow.trip() THEN now() END;
+		CREATE DOMAIN shadow.text AS text CHECK (shadow.trip())`)
+	tx := d.Tx(`INSERT INTO onceward.outbox (topic, deliver_at) VALUES ('t', NULL), ('t', now()), ('t', now() + '1 year')`,
+		"SET LOCAL search_path = shadow, pg_catalog")
+	require.NoError(t, tx.Commit(t.Context()))
+	require.Equal(t, 2, d.Count("onceward.pending"))
+	require.Equal(t, 1, d.Count("onceward.scheduled"))
+}
+
+func TestTopicsWithDots(t *testing.T) {
+	t.Parallel()
+	d := testenv.Database(t)
+	d.Do(`INSERT INTO onceward.outbox (topic) VALUES ('...'), ('....'), ('.a'), ('..a'), ('a..'), ('-'), (repeat('t', 249))`)
+	for _, topic := range []string{".", "..", "... ", ".. a"} {
+		_, err := d.Exec(t.Context(), "INSERT INTO onceward.outbox (topic) VALUES ($1)", topic)
+		require.ErrorContains(t, err, "is not valid")
+	}
+}

@@ -27,9 +27,10 @@ CREATE TABLE onceward.outbox (
     caused_at       timestamptz, -- for a reply, the origin of the message that it answers
     -- Each republishing adds one, and each receipt that expires takes one away. Retention
     -- deletes the row only with its last receipt, so never while it waits to be sent again.
-    -- A trigger sets it to 0. So an INSERT fails while the triggers are off, or a restore has
-    -- yet to make them, where it would leave a message that is never stamped.
-    republished     integer NOT NULL DEFAULT -1 CONSTRAINT outbox_triggers_are_enabled CHECK (republished >= 0),
+    republished     integer NOT NULL DEFAULT 0,
+    -- The bytes of key, payload and headers. A trigger sets it. So an INSERT fails while the triggers
+    -- are off, or a restore has yet to make them, where it would leave a message that is never stamped.
+    size            integer CONSTRAINT outbox_triggers_are_enabled CHECK (size IS NOT NULL),
     -- Not a partial index, which ON CONFLICT (topic, idempotency_key) would not find.
     CONSTRAINT outbox_idempotency_key UNIQUE (topic, idempotency_key)
 );
@@ -78,106 +79,111 @@ CREATE TABLE onceward.lease (
     renewed_at timestamptz NOT NULL DEFAULT now()
 );
 
--- Whether this session is a logical replication worker that also brings the pending table.
--- Its messages were checked and stamped at their source.
--- +goose StatementBegin
-CREATE FUNCTION onceward.is_replicating() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    IF current_setting('session_replication_role') <> 'replica' THEN
-        RETURN false;
-    END IF;
-    RETURN EXISTS (
-        SELECT FROM pg_stat_subscription s JOIN pg_subscription_rel r ON r.srsubid = s.subid
-        WHERE s.pid = pg_backend_pid() AND r.srrelid = 'onceward.pending'::regclass
-    );
-END $$;
--- +goose StatementEnd
-GRANT EXECUTE ON FUNCTION onceward.is_replicating TO PUBLIC;
-
--- The bytes that count towards a message's size limit.
-CREATE FUNCTION onceward.message_size(key text, key_bytes bytea, payload json, payload_bytes bytea, headers jsonb)
-RETURNS integer LANGUAGE sql STABLE
-RETURN coalesce(octet_length(convert_to(key, 'UTF8')), octet_length(key_bytes), 0)
-     + coalesce(octet_length(convert_to(payload::text, 'UTF8')), octet_length(payload_bytes), 0)
-     + coalesce(octet_length(convert_to(headers::text, 'UTF8')), 0);
-GRANT EXECUTE ON FUNCTION onceward.message_size TO PUBLIC;
+-- The two functions below run in every producer's transaction. PL/pgSQL prepares each
+-- expression that it reaches anew in each transaction, so they reach as few as they can.
 
 -- A trigger, because a CHECK constraint cannot say what is wrong and would copy
 -- the payload into the error and the server's log.
 -- +goose StatementBegin
 CREATE FUNCTION onceward.validate_message() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
-    size    integer := onceward.message_size(NEW.key, NEW.key_bytes, NEW.payload, NEW.payload_bytes, NEW.headers);
     problem text;
 BEGIN
-    IF onceward.is_replicating() THEN
-        RETURN NEW;
-    END IF;
-    problem := CASE
-        WHEN NEW.topic IS NULL THEN
-            'topic is required'
-        WHEN NEW.topic !~ '^[a-zA-Z0-9._-]+$' OR octet_length(NEW.topic) > 249 OR NEW.topic IN ('.', '..') THEN
-            format('topic %s is not valid: use 1 to 249 of a-z, A-Z, 0-9, ".", "_" and "-", and not "." or ".." alone',
-                to_json(left(NEW.topic, 260)))
-        WHEN NEW.key IS NOT NULL AND NEW.key_bytes IS NOT NULL THEN
-            'set key or key_bytes, not both'
-        WHEN NEW.payload IS NOT NULL AND NEW.payload_bytes IS NOT NULL THEN
-            'set payload or payload_bytes, not both'
-        WHEN size > 1000000 THEN
-            format('key, payload and headers take %s bytes, over the limit of 1000000', size)
-        WHEN NEW.idempotency_key = '' THEN
-            'idempotency_key is empty: use NULL for none'
-        WHEN octet_length(NEW.idempotency_key) > 1024 THEN
-            format('idempotency_key takes %s bytes, over the limit of 1024', octet_length(NEW.idempotency_key))
-        WHEN NEW.deliver_at = 'infinity' THEN
-            'deliver_at is infinity, so the message would never be sent'
-        WHEN jsonb_typeof(NEW.headers) NOT IN ('object', 'null') THEN
-            format('headers must be a JSON object, not a JSON %s', jsonb_typeof(NEW.headers))
-        WHEN NEW.headers ?| ARRAY['id', 'created_at', 'deliver_at', 'caused_at'] THEN
-            'the header names "id", "created_at", "deliver_at" and "caused_at" are reserved'
-        WHEN NEW.headers <> 'null' AND NEW.headers @? 'strict $.* ? (@.type() == "object" || @.type() == "array")' THEN
-            'headers must be flat: a value cannot be an object or an array'
-    END;
-    IF problem IS NOT NULL THEN
-        RAISE check_violation USING MESSAGE = 'onceward.outbox: ' || problem, SCHEMA = 'onceward', TABLE = 'outbox';
-    END IF;
-
-    NEW.id := coalesce(NEW.id, onceward.uuid_v7());
+    NEW.size := coalesce(octet_length(convert_to(NEW.key, 'UTF8')), 0) + coalesce(octet_length(convert_to(NEW.payload::text, 'UTF8')), 0);
     NEW.created_at := clock_timestamp();
     NEW.republished := 0;
-    RETURN NEW;
+
+    IF num_nonnulls(NEW.key_bytes, NEW.payload_bytes, NEW.headers, NEW.idempotency_key, NEW.deliver_at) > 0 OR NEW.id IS NULL THEN
+        NEW.id := coalesce(NEW.id, onceward.uuid_v7());
+        NEW.size := NEW.size + coalesce(octet_length(NEW.key_bytes), 0) + coalesce(octet_length(NEW.payload_bytes), 0)
+            + coalesce(octet_length(convert_to(NEW.headers::text, 'UTF8')), 0);
+        problem := CASE
+            WHEN NEW.key IS NOT NULL AND NEW.key_bytes IS NOT NULL THEN
+                'set key or key_bytes, not both'
+            WHEN NEW.payload IS NOT NULL AND NEW.payload_bytes IS NOT NULL THEN
+                'set payload or payload_bytes, not both'
+            WHEN NEW.idempotency_key = '' THEN
+                'idempotency_key is empty: use NULL for none'
+            WHEN octet_length(NEW.idempotency_key) > 1024 THEN
+                format('idempotency_key takes %s bytes, over the limit of 1024', octet_length(NEW.idempotency_key))
+            WHEN NEW.deliver_at = 'infinity' THEN
+                'deliver_at is infinity, so the message would never be sent'
+            WHEN jsonb_typeof(NEW.headers) NOT IN ('object', 'null') THEN
+                format('headers must be a JSON object, not a JSON %s', jsonb_typeof(NEW.headers))
+            WHEN NEW.headers ?| '{id, created_at, deliver_at, caused_at}' THEN
+                'the header names "id", "created_at", "deliver_at" and "caused_at" are reserved'
+            WHEN NEW.headers <> 'null' AND NEW.headers @? 'strict $.* ? (@.type() == "object" || @.type() == "array")' THEN
+                'headers must be flat: a value cannot be an object or an array'
+        END;
+    END IF;
+    IF problem IS NULL AND NEW.size <= 1000000
+        AND octet_length(NEW.topic) <= 249 AND NEW.topic ~ '^(\.{0,2}[a-zA-Z0-9_-]|\.{3})[a-zA-Z0-9._-]*$'
+    THEN
+        RETURN NEW;
+    END IF;
+
+    RAISE check_violation USING SCHEMA = 'onceward', TABLE = 'outbox', MESSAGE = 'onceward.outbox: ' || CASE
+        WHEN problem IS NOT NULL THEN
+            problem
+        WHEN NEW.size > 1000000 THEN
+            format('key, payload and headers take %s bytes, over the limit of 1000000', NEW.size)
+        WHEN NEW.topic IS NULL THEN
+            'topic is required'
+        ELSE
+            format('topic %s is not valid: use 1 to 249 of a-z, A-Z, 0-9, ".", "_" and "-", and not "." or ".." alone',
+                to_json(left(NEW.topic, 260)))
+    END;
 END $$;
 -- +goose StatementEnd
-
--- A restore makes triggers in the order of their names, and this one must be last.
-CREATE TRIGGER validate_message BEFORE INSERT ON onceward.outbox
-    FOR EACH ROW EXECUTE FUNCTION onceward.validate_message();
 
 -- Runs as the transaction commits, after it has taken its row locks. Transactions that
 -- lock a common row therefore draw their stamps in commit order, wherever in the
 -- transaction the INSERT stood. It runs as the owner so that producers need no other grant.
+--
+-- Setting search_path would cost a fifth of its time. So EVERY NAME in it, operators and
+-- types included, is qualified: otherwise a producer could have its own code run as the owner.
 -- +goose StatementBegin
-CREATE FUNCTION onceward.stamp_message() RETURNS trigger LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    bytes integer := onceward.message_size(NEW.key, NEW.key_bytes, NEW.payload, NEW.payload_bytes, NEW.headers);
+CREATE FUNCTION onceward.stamp_message() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
-    IF NEW.deliver_at IS NOT NULL AND strpos(current_setting('onceward.cancelled', true), NEW.id::text) > 0 THEN
-        NULL; -- onceward.cancel withdrew it in this same transaction
-    ELSIF NEW.deliver_at > clock_timestamp() THEN
-        INSERT INTO onceward.scheduled (deliver_at, id, size) VALUES (NEW.deliver_at, NEW.id, bytes);
-    ELSE
-        INSERT INTO onceward.pending (id, size) VALUES (NEW.id, bytes);
+    IF NEW.deliver_at IS NOT NULL THEN
+        IF pg_catalog.strpos(pg_catalog.current_setting('onceward.cancelled', true), NEW.id::pg_catalog.text) OPERATOR(pg_catalog.>) 0 THEN
+            RETURN NEW; -- onceward.cancel withdrew it in this same transaction
+        ELSIF NEW.deliver_at OPERATOR(pg_catalog.>) pg_catalog.clock_timestamp() THEN
+            INSERT INTO onceward.scheduled (deliver_at, id, size) VALUES (NEW.deliver_at, NEW.id, NEW.size);
+            RETURN NEW;
+        END IF;
     END IF;
-    RETURN NULL;
+    INSERT INTO onceward.pending (id, size) VALUES (NEW.id, NEW.size);
+    RETURN NEW;
 END $$;
 -- +goose StatementEnd
 REVOKE EXECUTE ON FUNCTION onceward.stamp_message FROM PUBLIC;
 
--- The condition cannot be in the function: since PostgreSQL 16, a replication worker may not even queue it.
-CREATE CONSTRAINT TRIGGER stamp_message AFTER INSERT ON onceward.outbox
-    DEFERRABLE INITIALLY DEFERRED
-    FOR EACH ROW WHEN (NOT onceward.is_replicating()) EXECUTE FUNCTION onceward.stamp_message();
+-- Bulk loaders set session_replication_role = replica, which turns ordinary triggers off. So does a
+-- logical replication worker. If that also brings the pending table, its messages were checked and
+-- stamped at their source.
+-- +goose StatementBegin
+CREATE FUNCTION onceward.is_loading() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN current_setting('session_replication_role') = 'replica' AND NOT EXISTS (
+        SELECT FROM pg_stat_subscription s JOIN pg_subscription_rel r ON r.srsubid = s.subid
+        WHERE s.pid = pg_backend_pid() AND r.srrelid = 'onceward.pending'::regclass
+    );
+END $$;
+-- +goose StatementEnd
+GRANT EXECUTE ON FUNCTION onceward.is_loading TO PUBLIC;
+
+-- Loaders have triggers of their own, so that producers do not pay for the condition. It cannot be
+-- in the function: since PostgreSQL 16, a replication worker may not even queue a deferred trigger.
+-- A restore makes triggers in the order of their names, and validate_message must be last.
+CREATE CONSTRAINT TRIGGER stamp_loaded_message AFTER INSERT ON onceward.outbox DEFERRABLE INITIALLY DEFERRED
+    FOR EACH ROW WHEN (onceward.is_loading()) EXECUTE FUNCTION onceward.stamp_message();
+CREATE CONSTRAINT TRIGGER stamp_message AFTER INSERT ON onceward.outbox DEFERRABLE INITIALLY DEFERRED
+    FOR EACH ROW EXECUTE FUNCTION onceward.stamp_message();
+CREATE TRIGGER validate_loaded_message BEFORE INSERT ON onceward.outbox
+    FOR EACH ROW WHEN (onceward.is_loading()) EXECUTE FUNCTION onceward.validate_message();
+CREATE TRIGGER validate_message BEFORE INSERT ON onceward.outbox
+    FOR EACH ROW EXECUTE FUNCTION onceward.validate_message();
 
 -- Withdraws a message that is not yet due, and says whether it did. Whoever may enqueue may cancel.
 -- +goose StatementBegin
@@ -249,11 +255,9 @@ CREATE TRIGGER protect_from_delete AFTER DELETE ON onceward.outbox REFERENCING O
 CREATE TRIGGER protect_from_truncate AFTER TRUNCATE ON onceward.outbox
     FOR EACH STATEMENT EXECUTE FUNCTION onceward.protect_unpublished();
 
--- Bulk loaders set session_replication_role = replica, which turns ordinary triggers off.
--- A message inserted that way would have no stamp and so count as published.
 ALTER TABLE onceward.outbox
-    ENABLE ALWAYS TRIGGER validate_message,
-    ENABLE ALWAYS TRIGGER stamp_message,
+    ENABLE REPLICA TRIGGER stamp_loaded_message,
+    ENABLE REPLICA TRIGGER validate_loaded_message,
     ENABLE ALWAYS TRIGGER protect_from_update,
     ENABLE ALWAYS TRIGGER protect_from_delete,
     ENABLE ALWAYS TRIGGER protect_from_truncate;

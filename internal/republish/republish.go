@@ -74,7 +74,7 @@ WITH sent AS (
     FROM judged WHERE selected
 ), counted AS (
     UPDATE onceward.outbox o SET republished = republished + 1 FROM chosen c WHERE c.outcome = 'queued' AND NOT $6::boolean AND o.id = c.id
-    RETURNING c.nth, o.id, onceward.message_size(o.key, o.key_bytes, o.payload, o.payload_bytes, o.headers) AS size
+    RETURNING c.nth, o.id, o.size
 ), queued AS (
     INSERT INTO onceward.pending (id, size) SELECT id, size FROM counted ORDER BY nth
 )
