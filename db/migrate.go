@@ -18,7 +18,7 @@ import (
 )
 
 // Version is the schema version that this build works with.
-const Version = 4
+const Version = 5
 
 const (
 	versionTable = "onceward.schema_version"

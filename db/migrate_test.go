@@ -32,7 +32,7 @@ func TestTenMigrateAtOnce(t *testing.T) {
 	require.NoError(t, group.Wait())
 
 	require.NoError(t, db.Check(t.Context(), d.Pool))
-	require.Equal(t, []string{"0", "1", "2", "3", "4"}, d.Strings(versions))
+	require.Equal(t, []string{"0", "1", "2", "3", "4", "5"}, d.Strings(versions))
 	require.Equal(t, []string{"77"}, d.Strings("SELECT version_id::text FROM goose_db_version"))
 }
 
@@ -58,7 +58,7 @@ func TestWritersGoOnWhileTenMigrate(t *testing.T) {
 		return db.Check(t.Context(), d.Pool) == nil
 	})
 	require.NoError(t, group.Wait())
-	require.Equal(t, []string{"0", "1", "2", "3", "4"}, d.Strings(versions))
+	require.Equal(t, []string{"0", "1", "2", "3", "4", "5"}, d.Strings(versions))
 	require.Equal(t, written, d.Count("onceward.pending"))
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -27,6 +28,9 @@ SELECT onceward.begin_batch(convert_from(decode('%x', 'hex'), 'UTF8'), %d, %d)`
 	// Deferred triggers are run before COMMIT, which no timeout would interrupt.
 	commitBatch = `SET CONSTRAINTS ALL IMMEDIATE; CLOSE onceward_guard; SELECT onceward.commit_durably(); COMMIT`
 
+	// takeTurn waits until no other batch of the group that takes turns is in its handler, in any process.
+	takeTurn = `SELECT pg_advisory_xact_lock('onceward.inbox'::regclass::integer, hashtext($1::text))`
+
 	// quickLimit is how long a message gets at first. It bounds how long a frozen
 	// process keeps its claims, and how long a silent connection goes unnoticed.
 	// A message that needs more is parked and run again, with the whole of its timeout.
@@ -42,6 +46,7 @@ type applier struct {
 
 	epoch     string
 	asciiOnly bool
+	calm      atomic.Int64 // batches since the last that held a duplicate
 }
 
 func newApplier(c *Consumer) applier {
@@ -59,8 +64,14 @@ type outcome struct {
 	parked  []*item
 }
 
-// timing is where a batch spent its time.
-type timing struct{ claim, handler time.Duration }
+// terms are how a batch is to be run.
+type terms struct {
+	patience time.Duration // limits each statement and each call of the handler
+	inTurn   bool          // its handler runs only while no other such batch's does
+}
+
+// timing is where a batch spent its time. claim includes the wait for its turn.
+type timing struct{ begin, claim, handler time.Duration }
 
 // failure is an error that a batch's messages may have caused.
 type failure struct {
@@ -78,13 +89,13 @@ func (f *failure) Unwrap() error { return f.err }
 
 var errNotPerformed = errors.New("the external handler has yet to run")
 
-// apply finishes a batch, or none of it. patience limits each statement and each call of the handler.
-func (a *applier) apply(ctx context.Context, batch []*item, patience time.Duration) (outcome, error) {
+// apply finishes a batch, or none of it.
+func (a *applier) apply(ctx context.Context, batch []*item, t terms) (outcome, error) {
 	head := batch[0]
 	if head.place != 0 && head.setback != nil {
 		return outcome{parked: batch}, a.recordSetback(ctx, head)
 	}
-	done, err := a.transact(ctx, batch, patience)
+	done, err := a.transact(ctx, batch, t)
 	if !errors.Is(err, errNotPerformed) {
 		return done, err
 	}
@@ -98,11 +109,12 @@ func (a *applier) apply(ctx context.Context, batch []*item, patience time.Durati
 		return done, f
 	}
 	head.performed = true
-	return a.transact(ctx, batch, patience)
+	return a.transact(ctx, batch, t)
 }
 
 // transact claims the batch, handles its new messages and commits, in one transaction.
-func (a *applier) transact(ctx context.Context, batch []*item, patience time.Duration) (done outcome, err error) {
+func (a *applier) transact(ctx context.Context, batch []*item, t terms) (done outcome, err error) {
+	patience := t.patience
 	prompt, cancel := context.WithTimeout(ctx, pgrun.Timeout)
 	defer cancel()
 	// Not pool.BeginTx, which gives the connection away as soon as the
@@ -113,6 +125,7 @@ func (a *applier) transact(ctx context.Context, batch []*item, patience time.Dur
 	}
 	defer conn.Release()
 	socket, limit := conn.Conn().PgConn().Conn(), max(patience, quickLimit)+idleSlack
+	began := time.Now()
 	tx, err := conn.BeginTx(prompt, pgx.TxOptions{
 		BeginQuery:  fmt.Sprintf(beginBatch, a.Group, patience.Milliseconds(), limit.Milliseconds()),
 		CommitQuery: commitBatch,
@@ -132,7 +145,7 @@ func (a *applier) transact(ctx context.Context, batch []*item, patience time.Dur
 		}
 	}()
 
-	began := time.Now()
+	done.begin, began = time.Since(began), time.Now()
 	var items []*item
 	if batch[0].place != 0 {
 		items, err = a.unpark(prompt, tx, batch)
@@ -141,6 +154,11 @@ func (a *applier) transact(ctx context.Context, batch []*item, patience time.Dur
 	}
 	if err != nil {
 		return done, err
+	}
+	if t.inTurn && len(items) > 0 {
+		if _, err := tx.Exec(prompt, takeTurn, a.Group); err != nil {
+			return done, fmt.Errorf("wait for the batch's turn: %w", err)
+		}
 	}
 	done.claim, done.handled = time.Since(began), len(items)
 

@@ -77,7 +77,7 @@ func TestNoHandlerCanCommitABatch(t *testing.T) {
 			}
 			return record(ctx, tx, m)
 		})
-		_, err := a.apply(t.Context(), items("1", "", "2", "", "3", ""), time.Minute)
+		_, err := a.apply(t.Context(), items("1", "", "2", "", "3", ""), terms{patience: time.Minute})
 		require.ErrorContains(t, err, c.cause, name)
 		require.ErrorAs(t, err, new(*failure), name)
 		require.Zero(t, d.Count("onceward.inbox"), name)
@@ -93,7 +93,7 @@ func TestAHandlerMayUseSavepoints(t *testing.T) {
 		require.Error(t, pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { _, err := tx.Exec(ctx, "SELECT 1/0"); return err }))
 		return pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return record(ctx, tx, m) })
 	})
-	_, err := a.apply(t.Context(), items("1", "a", "2", "b"), time.Minute)
+	_, err := a.apply(t.Context(), items("1", "a", "2", "b"), terms{patience: time.Minute})
 	require.NoError(t, err)
 	require.Equal(t, []string{"a", "b"}, effects(d))
 }
@@ -106,7 +106,7 @@ func TestASavepointCannotSwallowTheBatchsTimeout(t *testing.T) {
 		_ = pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return record(ctx, tx, m) })
 		return nil
 	})
-	_, err := a.apply(t.Context(), items("1", "", "2", ""), minPatience)
+	_, err := a.apply(t.Context(), items("1", "", "2", ""), terms{patience: minPatience})
 	require.Error(t, err)
 	require.Zero(t, d.Count("onceward.inbox"))
 }
@@ -117,7 +117,7 @@ func TestAFrozenBatchLosesItsClaims(t *testing.T) {
 	successor := applierOf(t, d, record)
 	frozen := applierOf(t, d, func(ctx context.Context, tx pgx.Tx, m Message) error {
 		for {
-			if _, err := successor.apply(t.Context(), items("1", "a"), time.Minute); !pgerr.Contended(err) {
+			if _, err := successor.apply(t.Context(), items("1", "a"), terms{patience: time.Minute}); !pgerr.Contended(err) {
 				assert.NoError(t, err)
 				break
 			}
@@ -125,7 +125,7 @@ func TestAFrozenBatchLosesItsClaims(t *testing.T) {
 		return record(ctx, tx, m)
 	})
 	frozen.quickLimit = time.Hour // a frozen process could not give up on its handler, so only the server ends this
-	_, err := frozen.apply(t.Context(), items("1", "a"), quickLimit)
+	_, err := frozen.apply(t.Context(), items("1", "a"), terms{patience: quickLimit})
 	require.Error(t, err)
 	require.Equal(t, []string{"a"}, effects(d))
 }
@@ -136,7 +136,7 @@ func TestDuplicatesAreDroppedAndCounted(t *testing.T) {
 	d.Do("SELECT onceward.claim('g', 't', 'claimed')")
 	a := applierOf(t, d, record)
 	for _, batch := range [][]*item{items("1", "a", "2", "b", "1", "a"), items("2", "b", "3", "c", "2", "b", "claimed", "d")} {
-		_, err := a.apply(t.Context(), batch, time.Minute)
+		_, err := a.apply(t.Context(), batch, terms{patience: time.Minute})
 		require.NoError(t, err)
 	}
 	require.Equal(t, []string{"a", "b", "c"}, effects(d))
@@ -149,7 +149,7 @@ func TestBatchesCommitDurably(t *testing.T) {
 	d := server.Database(t)
 	d.Superuser().Do("CHECKPOINT")
 	a := applierOf(t, d, func(context.Context, pgx.Tx, Message) error { return nil })
-	_, err := a.apply(t.Context(), items("1", ""), time.Minute)
+	_, err := a.apply(t.Context(), items("1", ""), terms{patience: time.Minute})
 	require.NoError(t, err)
 
 	server.Crash()

@@ -15,9 +15,13 @@ import (
 )
 
 const (
-	claimBatch = `SELECT * FROM onceward.claim_batch($1::text, $2::text[], $3::text[], $4::bigint[], $5::timestamptz[], $6::integer[])`
+	claimBatch = `SELECT * FROM onceward.claim_batch($1::text, $2::text[], $3::text[], $4::bigint[], $5::timestamptz[], $6::integer[], $7::boolean)`
 	admitBatch = `SELECT * FROM onceward.admit($1::text, $2::uuid[])`
 )
+
+// A claim is cheaper if it can count on all ids being new, and dearer if it is wrong to.
+// So it does only for a batch of optimisticBatch or more, after calmBatches without a duplicate.
+const optimisticBatch, calmBatches = 32, 16
 
 // errSplit means that a batch holds two messages with one id. Only the inbox can say which came first.
 var errSplit = errors.New("two different messages have the same id")
@@ -46,10 +50,14 @@ func (a *applier) claim(ctx context.Context, tx pgx.Tx, batch []*item) (admissio
 	if err != nil {
 		return admission{}, err
 	}
+	c.likelyNew = a.calm.Add(1) > calmBatches && len(batch) >= optimisticBatch
 	queueClaim(&queries, a.Group, c)
 	ad, err := a.admit(ctx, tx, &queries, batch)
 	if err != nil {
 		return ad, err
+	}
+	if len(c.known)+len(c.reused) > 0 {
+		a.calm.Store(0)
 	}
 	if len(c.reused) > 0 {
 		for _, it := range c.reused {
@@ -78,16 +86,18 @@ func (a *applier) claim(ctx context.Context, tx pgx.Tx, batch []*item) (admissio
 
 // claims is the distinct ids of a batch, and then what the inbox knew of them.
 type claims struct {
-	index    map[claimKey]int
-	distinct []*item
-	origins  []time.Time
-	copies   []int32
+	index     map[claimKey]int
+	distinct  []*item
+	origins   []time.Time
+	copies    []int32
+	likelyNew bool
 
 	known, reused []*item
 }
 
 func newClaims(batch []*item) (*claims, error) {
-	c := &claims{index: make(map[claimKey]int, len(batch))}
+	n := len(batch)
+	c := &claims{index: make(map[claimKey]int, n), distinct: make([]*item, 0, n), origins: make([]time.Time, 0, n), copies: make([]int32, 0, n)}
 	for _, it := range batch {
 		i, repeated := c.index[it.key()]
 		if !repeated {
@@ -111,7 +121,7 @@ func queueClaim(queries *pgx.Batch, group string, c *claims) {
 	for i, it := range c.distinct {
 		topics[i], ids[i], fingerprints[i] = it.Topic, it.claimID, it.fingerprint
 	}
-	queries.Queue(claimBatch, group, topics, ids, fingerprints, c.origins, c.copies).Query(func(rows pgx.Rows) error {
+	queries.Queue(claimBatch, group, topics, ids, fingerprints, c.origins, c.copies, c.likelyNew).Query(func(rows pgx.Rows) error {
 		var key claimKey
 		var stored pgtype.Int8
 		var deliveries int32
@@ -132,10 +142,11 @@ func differ(a, b pgtype.Int8) bool { return a.Valid && b.Valid && a.Int64 != b.I
 // admit sends queries, and after them asks which of the keys of batch are held.
 func (a *applier) admit(ctx context.Context, tx pgx.Tx, queries *pgx.Batch, batch []*item) (admission, error) {
 	var (
-		lanes, held []parking.Lane
-		epoch       string
-		topics      []string
-		times       []time.Time
+		lanes  = make([]parking.Lane, 0, len(batch))
+		held   []parking.Lane
+		epoch  string
+		topics []string
+		times  []time.Time
 	)
 	for _, it := range batch {
 		if it.Key != nil {

@@ -75,7 +75,7 @@ type Consumer struct {
 	// Workers is the number of handlers that run on new messages at once: 4 by
 	// default. A key always goes to the same worker.
 	Workers int
-	// BatchSize is the most messages that share a transaction: 500 by default.
+	// BatchSize is the most messages that share a transaction: 1,000 by default.
 	// Batches shrink by themselves when they are slow or wait for locks.
 	BatchSize int
 	// HandlerTimeout is how long one message may take before it has failed: a
@@ -157,7 +157,7 @@ func transientAtStart(err error) bool {
 }
 
 func (c Consumer) withDefaults() *Consumer {
-	c.Workers, c.BatchSize = cmp.Or(c.Workers, 4), cmp.Or(c.BatchSize, 500)
+	c.Workers, c.BatchSize = cmp.Or(c.Workers, 4), cmp.Or(c.BatchSize, 1000)
 	if c.ExternalHandler != nil {
 		c.BatchSize = 1
 	}

@@ -18,9 +18,9 @@ import (
 
 const (
 	// maxHeldBytes bounds the messages that are fetched and not yet acknowledged.
-	maxHeldBytes = 16 << 20
+	maxHeldBytes = 12 << 20
 	// itemOverhead is about the memory that a message takes beside its bytes.
-	itemOverhead = 512
+	itemOverhead = 1024
 
 	queueLength = 8192
 )

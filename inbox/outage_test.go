@@ -106,7 +106,7 @@ func TestABatchGivesUpOnASilentConnection(t *testing.T) {
 	through, proxy := effectsDatabase(t).Proxied()
 	a := applierOf(t, through, record)
 	proxy.Swallow()
-	_, err := a.apply(t.Context(), ofOneKey("1"), time.Minute)
+	_, err := a.apply(t.Context(), ofOneKey("1"), terms{patience: time.Minute})
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
 

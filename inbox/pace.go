@@ -21,8 +21,8 @@ const (
 
 // pace sets the batch size for all workers of a consumer. It starts at one and
 // doubles while batches are full and quick. Batches hold many row locks and can
-// deadlock where single messages would not, so contention cuts the size at once
-// and makes each later doubling wait.
+// deadlock where single messages would not. So at the first contention they take
+// turns. Any after that cuts the size at once, and makes each later doubling wait.
 type pace struct {
 	mu         sync.Mutex
 	size, most int
@@ -31,9 +31,19 @@ type pace struct {
 	hold    time.Duration // between doublings; zero while there is no contention
 	growAt  time.Time
 	probing bool // the size has grown since the last contention
+
+	turns turns
 }
 
-func newPace(most int) *pace { return &pace{size: 1, most: most} }
+func newPace(most, workers int) *pace {
+	return &pace{size: 1, most: most, turns: turns{workers: workers}}
+}
+
+func (p *pace) takesTurns(now time.Time) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return now.Before(p.turns.until)
+}
 
 func (p *pace) batchSize() int {
 	p.mu.Lock()
@@ -49,11 +59,13 @@ func (p *pace) patience(n int) time.Duration {
 	return min(minPatience+4*time.Duration(n)*p.perMessage, maxPatience)
 }
 
-func (p *pace) committed(now time.Time, n int, took timing) {
+func (p *pace) committed(now time.Time, n int, inTurn bool, took timing) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.perMessage = (took.claim + took.handler) / time.Duration(n)
 	switch {
+	case inTurn && p.turns.giveUp(now, n, took):
+		p.shrink(now, 1)
 	case took.handler > slowBatch:
 		p.size = min(p.size, max(1, int(time.Duration(n)*slowBatch/took.handler)))
 	case n < p.size || took.handler > slowBatch/2 || now.Before(p.growAt):
@@ -67,14 +79,20 @@ func (p *pace) committed(now time.Time, n int, took timing) {
 	}
 }
 
-func (p *pace) contended(now time.Time, n int) {
+func (p *pace) contended(now time.Time, n int, inTurn bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if n == 1 || inTurn || !p.turns.start(now) {
+		p.shrink(now, max(1, n/4))
+	}
+}
+
+func (p *pace) shrink(now time.Time, size int) {
 	if p.probing {
 		p.hold = min(4*p.hold, maxHold)
 	}
 	p.hold = max(p.hold, minHold)
-	p.size, p.probing, p.growAt = min(p.size, max(1, n/4)), false, now.Add(p.hold)
+	p.size, p.probing, p.growAt = min(p.size, size), false, now.Add(p.hold)
 }
 
 // failed halves the size after a bad message, since finding one takes a rollback for each halving.

@@ -34,7 +34,7 @@ func failedFirst(a *applier) []*item {
 }
 
 func mustApply(t *testing.T, a *applier, batch []*item) {
-	_, err := a.apply(t.Context(), batch, time.Minute)
+	_, err := a.apply(t.Context(), batch, terms{patience: time.Minute})
 	require.NoError(t, err)
 }
 
@@ -48,14 +48,17 @@ func TestSameIDAtTwoConsumersAtOnce(t *testing.T) {
 		d := effectsDatabase(t)
 		second, applied := applierOf(t, d, record), make(chan error)
 		first := applierOf(t, d, func(ctx context.Context, tx pgx.Tx, m Message) error {
-			go func() { _, err := second.apply(t.Context(), ofOneKey("1", "2"), time.Minute); applied <- err }()
+			go func() {
+				_, err := second.apply(t.Context(), ofOneKey("1", "2"), terms{patience: time.Minute})
+				applied <- err
+			}()
 			d.AwaitCount(1, testenv.LockWaiters)
 			if err := record(ctx, tx, m); err != nil || firstCommits {
 				return err
 			}
 			return errBug
 		})
-		_, err := first.apply(t.Context(), ofOneKey("1"), time.Minute)
+		_, err := first.apply(t.Context(), ofOneKey("1"), terms{patience: time.Minute})
 		require.Equal(t, firstCommits, err == nil)
 		require.NoError(t, <-applied)
 		require.Equal(t, []string{"1", "2"}, effects(d))
@@ -73,7 +76,10 @@ func TestADeposedConsumerParksWhileItsSuccessorGoesOn(t *testing.T) {
 		require.NoError(t, err)
 
 		applied := make(chan error)
-		go func() { _, err := a.apply(t.Context(), ofOneKey("1", "2"), time.Minute); applied <- err }()
+		go func() {
+			_, err := a.apply(t.Context(), ofOneKey("1", "2"), terms{patience: time.Minute})
+			applied <- err
+		}()
 		d.AwaitCount(1, testenv.LockWaiters)
 		require.NoError(t, parkingTx.Commit(t.Context()))
 		require.NoError(t, <-applied)
@@ -127,7 +133,7 @@ func TestTwoThatRetryOneMessageApplyItOnce(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, taken, 1)
 	applied := make(chan error)
-	go func() { _, err := a.apply(t.Context(), batch, time.Minute); applied <- err }()
+	go func() { _, err := a.apply(t.Context(), batch, terms{patience: time.Minute}); applied <- err }()
 	d.AwaitCount(1, testenv.LockWaiters)
 	require.NoError(t, first.Commit(t.Context()))
 	require.NoError(t, <-applied)
@@ -158,7 +164,7 @@ func TestAResetWaitsForABatchThatIsOpen(t *testing.T) {
 	require.NoError(t, open.Commit(t.Context()))
 	require.NoError(t, <-reset)
 	require.Zero(t, f.Count("onceward.inbox"))
-	_, err = a.apply(t.Context(), ofOneKey("2"), time.Minute)
+	_, err = a.apply(t.Context(), ofOneKey("2"), terms{patience: time.Minute})
 	require.ErrorIs(t, err, errNewEpoch)
 }
 

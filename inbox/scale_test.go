@@ -50,7 +50,7 @@ func TestOneRetryUndoesABadDeploy(t *testing.T) {
 func requireCheap(t *testing.T, d *testenv.DB) {
 	lanes, topics, ids := []parking.Lane{parking.KeyLane("g", "t", []byte("k"), "")}, []string{"t"}, []string{"1"}
 	for sql, args := range map[string][]any{
-		claimBatch:  {"g", topics, ids, nil, nil, []int32{1}},
+		claimBatch:  {"g", topics, ids, nil, nil, []int32{1}, true},
 		admitBatch:  {"g", lanes},
 		unparkBatch: {[]int64{1, 2}},
 	} {

@@ -63,15 +63,16 @@ func (w *worker) step(ctx, work context.Context) {
 	if len(batch) == 0 {
 		return
 	}
-	patience, began := w.patience(batch), time.Now()
+	began := time.Now()
+	t := terms{patience: w.patience(batch), inTurn: len(batch) > 1 && w.pace.takesTurns(began)}
 	var done outcome
 	err := w.watch.around(work, batch, func() (err error) {
 		// A message's failure is not the loop's, and an outage is the gate's to report.
-		_ = w.loop.Do(w.HandlerTimeout*2+pgrun.Stuck, func() error { done, err = w.apply(work, batch, patience); return nil })
+		_ = w.loop.Do(w.HandlerTimeout*2+pgrun.Stuck, func() error { done, err = w.apply(work, batch, t); return nil })
 		return err
 	})
 	if err == nil {
-		w.committed(batch, done, began)
+		w.committed(batch, t, done, began)
 		return
 	}
 	if work.Err() != nil {
@@ -80,7 +81,7 @@ func (w *worker) step(ctx, work context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
-	if delay := w.failed(batch, patience, err); delay > 0 {
+	if delay := w.failed(batch, t, err); delay > 0 {
 		retry.Sleep(ctx, delay)
 	}
 }
@@ -134,7 +135,7 @@ func (w *worker) rotate() {
 	w.suspects = 0
 }
 
-func (w *worker) committed(batch []*item, done outcome, began time.Time) {
+func (w *worker) committed(batch []*item, t terms, done outcome, began time.Time) {
 	head, n := batch[0], len(batch)
 	// A commit that ran no handler shows only that the database is back. Parking
 	// a new message opens the gate all the same, so that other keys can be reached.
@@ -148,7 +149,7 @@ func (w *worker) committed(batch []*item, done outcome, began time.Time) {
 		}
 	}
 	if head.setback == nil {
-		w.pace.committed(time.Now(), n, done.timing)
+		w.pace.committed(time.Now(), n, t.inTurn, done.timing)
 		w.outages = 0
 	}
 	if done.handled > 0 {

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -35,8 +36,8 @@ func (e *entry) keyLane() parking.Lane {
 	return parking.KeyLane("", e.message.Topic, e.message.Key, e.message.ID)
 }
 
-// A query for entries selects stamp, at, scheduled, lane and attempts, and then
-// entryColumns from p and joinMessage.
+// A query for entries selects stamp and at, entryColumns from p and joinMessage, and
+// as many of scheduled, lane and attempts as it needs. So does onceward.read_pending.
 const (
 	entryColumns = `p.id, p.size, o.topic,
     coalesce(o.key_bytes, convert_to(o.key, 'UTF8')),
@@ -44,7 +45,7 @@ const (
     convert_to(o.headers::text, 'UTF8'), o.created_at, o.deliver_at, o.caused_at`
 
 	// A row can be visible before it is durable, if its writer committed
-	// asynchronously. The setval runs only when there are rows, and makes this
+	// asynchronously. The setval makes this
 	// transaction a write, whose commit flushes the log past everything it saw.
 	joinMessage = `
 LEFT JOIN LATERAL (SELECT * FROM onceward.outbox WHERE id = p.id OFFSET 0) o ON true
@@ -55,17 +56,21 @@ func scanEntries(entries *[]entry) func(pgx.Rows) error {
 	return func(rows pgx.Rows) error {
 		var (
 			e                              entry
-			topic                          pgtype.Text
-			headers                        []byte
+			topic, key, payload, headers   pgtype.DriverBytes // valid until the next row
 			createdAt, deliverAt, causedAt pgtype.Timestamptz
+			kept                           arena
 		)
 		columns := []any{
-			&e.stamp, &e.at, &e.scheduled, &e.lane, &e.attempts,
-			&e.id, &e.size, &topic, &e.message.Key, &e.message.Payload, &headers, &createdAt, &deliverAt, &causedAt,
+			&e.stamp, &e.at, &e.id, &e.size, &topic, &key, &payload, &headers, &createdAt, &deliverAt, &causedAt,
+			&e.scheduled, &e.lane, &e.attempts,
 		}
-		_, err := pgx.ForEachRow(rows, columns, func() (err error) {
-			e.message.ID, e.message.Topic, e.orphan = uuid.UUID(e.id.Bytes).String(), topic.String, !topic.Valid
-			e.message.Headers, err = wireHeaders(e.message.ID, createdAt.Time, deliverAt.Time, causedAt.Time, headers)
+		_, err := pgx.ForEachRow(rows, columns[:len(rows.FieldDescriptions())], func() (err error) {
+			m := &e.message
+			if m.Topic != string(topic) {
+				m.Topic = string(topic)
+			}
+			m.ID, m.Key, m.Payload, e.orphan = uuid.UUID(e.id.Bytes).String(), kept.copy(key), kept.copy(payload), topic == nil
+			m.Headers, err = wireHeaders(&kept, m.ID, createdAt.Time, deliverAt.Time, causedAt.Time, headers)
 			*entries = append(*entries, e)
 			return err
 		})
@@ -73,11 +78,27 @@ func scanEntries(entries *[]entry) func(pgx.Rows) error {
 	}
 }
 
+// arena copies many small slices with few allocations.
+type arena struct{ block []byte }
+
+func (a *arena) copy(b []byte) []byte {
+	if len(b) == 0 {
+		return bytes.Clone(b) // nil stays nil
+	}
+	if cap(a.block)-len(a.block) < len(b) {
+		a.block = make([]byte, 0, max(len(b), min(2*cap(a.block)+512, 128<<10)))
+	}
+	a.block = append(a.block, b...)
+	return slices.Clip(a.block[len(a.block)-len(b):])
+}
+
 // wireHeaders returns Onceward's own headers and then the stored ones, by name.
 // A number or boolean travels as its JSON text, and null as a header without a value.
-func wireHeaders(id string, createdAt, deliverAt, causedAt time.Time, stored []byte) (broker.Headers, error) {
-	format := func(t time.Time) []byte { return t.UTC().AppendFormat(make([]byte, 0, 27), time.RFC3339Nano) }
-	headers := broker.Headers{{Name: broker.HeaderID, Value: []byte(id)}, {Name: broker.HeaderCreatedAt, Value: format(createdAt)}}
+func wireHeaders(kept *arena, id string, createdAt, deliverAt, causedAt time.Time, stored []byte) (broker.Headers, error) {
+	format := func(t time.Time) []byte {
+		return kept.copy(t.UTC().AppendFormat(make([]byte, 0, 32), time.RFC3339Nano))
+	}
+	headers := broker.Headers{{Name: broker.HeaderID, Value: kept.copy([]byte(id))}, {Name: broker.HeaderCreatedAt, Value: format(createdAt)}}
 	if deliverAt.After(createdAt) {
 		headers = append(headers, broker.Header{Name: broker.HeaderDeliverAt, Value: format(deliverAt)})
 	}

@@ -18,7 +18,7 @@ const (
 	selectHeld = `SELECT lane FROM onceward.hold WHERE lane = ANY ($1::uuid[])`
 
 	selectFronts = `
-SELECT 0::bigint, p.parked_at, false, p.lane, p.attempts, ` + entryColumns + `
+SELECT 0::bigint, p.parked_at, ` + entryColumns + `, false, p.lane, p.attempts
 FROM (SELECT lane, place, parked_at, attempts, size, outbox_id AS id FROM ` + parking.Fronts + `) p` + joinMessage + `
 ORDER BY p.place`
 

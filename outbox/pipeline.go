@@ -21,20 +21,7 @@ type pipeline struct {
 	sweepInterval     time.Duration
 
 	rewind atomic.Bool // asks the reader to start again from the first stamp
-}
-
-// sweep is where the reader stood after a batch. Once that batch is settled, no
-// row can be left below the floor.
-type sweep struct {
-	identity string
-	floor    int64
-}
-
-// settlement is what the sender passes on. Any of its fields may be empty.
-type settlement struct {
-	published []entry
-	sweep     *sweep
-	done      chan struct{} // closed once all before it is recorded
+	behind atomic.Bool // the last read was cut short
 }
 
 // run starts work until ctx ends, and waits for it until work ends. It returns
@@ -67,6 +54,14 @@ func persist(ctx context.Context, log *slog.Logger, loop *health.Loop, step func
 func (p *pipeline) read(ctx context.Context, out chan<- batch) {
 	r := newReader(p.store)
 	busyAt, sweptAt := time.Now(), time.Now()
+	pass := func(b batch) bool {
+		select {
+		case out <- b:
+			return true
+		case <-ctx.Done():
+			return false
+		}
+	}
 	for {
 		if p.rewind.Swap(false) {
 			r.rewind()
@@ -75,13 +70,14 @@ func (p *pipeline) read(ctx context.Context, out chan<- batch) {
 		if persist(ctx, p.log, p.reading, func() (err error) { b, err = r.next(ctx); return err }) != nil {
 			return
 		}
+		p.behind.Store(b.cutShort)
 		if time.Since(sweptAt) >= p.sweepInterval {
 			b.sweep, sweptAt = r.sweep(), time.Now()
 		}
 		if len(b.rows) > 0 || b.scheduledDue || b.parkedDue || b.sweep != nil {
-			select {
-			case out <- b:
-			case <-ctx.Done():
+			// Without a backlog, reading ahead would leave newer messages waiting for one more
+			// round trip to the broker. The sender takes an empty batch once it is done with b.
+			if !pass(b) || !b.cutShort && !pass(batch{}) {
 				return
 			}
 		}
@@ -96,35 +92,8 @@ func (p *pipeline) read(ctx context.Context, out chan<- batch) {
 // pollDelay grows with the time since the last message. The relay polls because
 // NOTIFY would put a server-wide lock into every producer's commit.
 func pollDelay(idle time.Duration) time.Duration {
+	if idle < 2*time.Millisecond { // no timer is fine enough for less than a millisecond
+		return 0
+	}
 	return min(max(idle/8, time.Millisecond), 200*time.Millisecond)
-}
-
-// settle records published messages. Any that it has to give up on are published again by the next relay.
-func (p *pipeline) settle(ctx context.Context, in <-chan settlement) (published int) {
-	for s := range in {
-		if len(s.published) > 0 {
-			if persist(ctx, p.log, p.settling, func() error { return p.store.markPublished(ctx, s.published) }) == nil {
-				published += len(s.published)
-			}
-		}
-		if s.sweep != nil {
-			p.sweep(ctx, s.sweep)
-		}
-		if s.done != nil {
-			close(s.done)
-		}
-	}
-	return published
-}
-
-// sweep is the safety net under the cursor: it looks where nothing should be.
-func (p *pipeline) sweep(ctx context.Context, s *sweep) {
-	identity, stamp, err := p.store.missed(ctx, s.floor)
-	if err != nil && ctx.Err() == nil {
-		p.log.Warn("skipped a sweep", "error", err)
-	} else if stamp.Valid && identity == s.identity {
-		p.log.Error("found a pending message that the relay had passed; publishing it late. "+
-			"Unless onceward.stamp or onceward.pending was changed by hand, this is a bug in Onceward", "stamp", stamp.Int64)
-		p.rewind.Store(true)
-	}
 }

@@ -7,34 +7,15 @@ const (
 	selectIdentity = `SELECT ` + identity
 )
 
-// selectBatch reads the spans $1 to $2 in stamp order, stopping after $3 rows
-// or the row that reaches $4 bytes.
-const selectBatch = `
-SELECT p.stamp, p.stamped_at, false, NULL::uuid, 0, ` + entryColumns + `
-FROM (
-    SELECT *, sum(size) OVER (ORDER BY stamp ROWS UNBOUNDED PRECEDING) - size AS bytes_before
-    FROM (
-        SELECT p.* FROM unnest($1::bigint[], $2::bigint[]) span (first, last), LATERAL (
-            SELECT stamp, stamped_at, id, size FROM onceward.pending
-            WHERE stamp BETWEEN span.first AND span.last ORDER BY stamp LIMIT $3::integer
-        ) p
-        ORDER BY stamp LIMIT $3::integer
-    ) p
-) p` + joinMessage + ` AND p.bytes_before < $4::integer
-ORDER BY p.stamp`
-
-// selectOutlook follows selectBatch, so that it sees the hold of any message
-// that another relay took from that read by parking it. It returns the first due
-// time from $1 on, and whether a hold is due: NULL if there is none.
-const selectOutlook = `
-SELECT ` + identity + `, now(), clock_timestamp(),
-    (SELECT deliver_at FROM onceward.scheduled WHERE deliver_at >= $1::timestamptz ORDER BY deliver_at LIMIT 1),
-    (SELECT coalesce(retry_at <= now(), false) FROM onceward.hold WHERE consumer_group = '' AND NOT slow ORDER BY retry_at LIMIT 1)`
+const (
+	selectBatch   = `SELECT * FROM onceward.read_pending($1::bigint[], $2::bigint[], $3::integer, $4::integer)`
+	selectOutlook = `SELECT ` + identity + `, now(), clock_timestamp(), * FROM onceward.outlook($1::timestamptz)`
+)
 
 // selectDue reads the scheduled messages after the time $1 and stamp $2 that are
 // due by $3, up to $4 rows or $5 bytes. It passes over any that is being cancelled.
 const selectDue = `
-SELECT p.stamp, p.deliver_at, true, NULL::uuid, 0, ` + entryColumns + `
+SELECT p.stamp, p.deliver_at, ` + entryColumns + `, true
 FROM (
     SELECT *, sum(size) OVER (ORDER BY deliver_at, stamp ROWS UNBOUNDED PRECEDING) - size AS bytes_before
     FROM (
@@ -71,6 +52,16 @@ WITH given AS (
 INSERT INTO onceward.receipt (ids)
 SELECT array_agg(id ORDER BY nth) FROM given WHERE (id IN (TABLE pending UNION ALL TABLE scheduled UNION ALL TABLE parked)) IS TRUE
 HAVING count(*) > 0`
+
+// deleteRun is deletePublished for the pending entries $2, whose stamps count up
+// from $1. One scan finds them all, in a third of the time that a search for each takes.
+const deleteRun = `
+WITH pending AS (
+    DELETE FROM onceward.pending
+    WHERE stamp BETWEEN $1::bigint AND $1::bigint + cardinality($2::uuid[]) - 1 AND id = ($2::uuid[])[stamp - $1::bigint + 1]
+    RETURNING stamp, id
+)
+INSERT INTO onceward.receipt (ids) SELECT array_agg(id ORDER BY stamp) FROM pending HAVING count(*) > 0`
 
 // selectMissed looks for a pending row below the stamp $1.
 const selectMissed = `SELECT (SELECT stamp FROM onceward.pending WHERE stamp < $1::bigint ORDER BY stamp LIMIT 1)`

@@ -23,6 +23,7 @@ type batch struct {
 	// Scheduled messages that fell due between these times belong among the rows.
 	from, until time.Time
 
+	cutShort     bool // more rows may be waiting
 	scheduledDue bool
 	anyHolds     bool
 	parkedDue    bool
@@ -38,6 +39,7 @@ type reader struct {
 	horizon   horizon
 	sampledAt time.Time
 	dueFrom   time.Time
+	lastRows  int // how many the last read returned
 	// scheduling holds each transaction that has stamped a scheduled message, and dueFrom when it was first seen.
 	scheduling map[string]time.Time
 }
@@ -76,7 +78,7 @@ func (r *reader) next(ctx context.Context) (batch, error) {
 			dueFrom = since
 		}
 	}
-	read, err := r.store.read(ctx, r.cursor, dueFrom)
+	read, err := r.store.read(ctx, r.cursor, dueFrom, r.lastRows)
 	if err != nil {
 		return batch{}, err
 	}
@@ -89,7 +91,7 @@ func (r *reader) next(ctx context.Context) (batch, error) {
 		stamps[i] = e.stamp
 	}
 	r.cursor = r.cursor.after(stamps, read.cutShort, r.horizon.settled)
-	r.dueFrom = read.until.Add(-dueLookBack)
+	r.dueFrom, r.lastRows = read.until.Add(-dueLookBack), len(read.rows)
 	return read.batch, nil
 }
 

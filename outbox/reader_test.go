@@ -96,3 +96,10 @@ func TestBatchesAreBoundedInBytes(t *testing.T) {
 		require.Len(t, b.rows, want)
 	}
 }
+
+func TestAReadThatFindsNothingWritesNothing(t *testing.T) {
+	t.Parallel()
+	d := testenv.Database(t)
+	require.Empty(t, drain(t, newReader(store{d.Pool, batchRows})))
+	require.Zero(t, d.Count("onceward.flush WHERE is_called"))
+}

@@ -28,7 +28,7 @@ const Forever = -1
 // key in commit order. Any number may run on one database: one is active, and
 // the others stand by.
 type Relay struct {
-	// Pool is the database that holds the outbox. The relay uses up to five connections.
+	// Pool is the database that holds the outbox. The relay uses up to six connections.
 	Pool      *pgxpool.Pool
 	Publisher broker.Publisher
 
@@ -135,7 +135,9 @@ func (r *Relay) serve(ctx, work context.Context, lease *lease, log *slog.Logger)
 	defer stopHolding()
 	wg.Go(func() { defer end(); lease.hold(holding, p.flowing) })
 	if keep := cmp.Or(r.Retention, 7*24*time.Hour); keep != Forever {
-		wg.Go(func() { retention.Run(term, log, keep, func() retention.Step { return p.store.pruning(keep) }) })
+		wg.Go(func() {
+			retention.Run(term, log, keep, p.behind.Load, func() retention.Step { return p.store.pruning(keep) })
+		})
 	}
 	return p.run(term, work)
 }

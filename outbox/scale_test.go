@@ -39,6 +39,7 @@ func requireCheap(t *testing.T, d *testenv.DB, floor int64, expiredFrom time.Tim
 		selectOutlook:   {time.Now()},
 		selectDue:       {time.Now().Add(-time.Second), 0, time.Now(), 10, batchBytes},
 		deletePublished: {ids, stamps, []bool{true, false}},
+		deleteRun:       {floor, ids},
 		selectHeld:      {lanes},
 		selectFronts:    {lanes, 10, batchBytes},
 		insertParked:    {ids, stamps, no, lanes, topics, nil, []int32{1, 1}},

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	batchRows  = 2000
+	batchRows  = 5000
 	batchBytes = 4 << 20
 )
 
@@ -26,12 +26,11 @@ type store struct {
 type reading struct {
 	batch
 	identity string
-	cutShort bool
 }
 
-// read returns the next rows in c. They are durable if the error is nil.
-func (s store) read(ctx context.Context, c cursor, dueFrom time.Time) (reading, error) {
-	r := reading{batch: batch{from: dueFrom}}
+// read returns the next rows in c, and makes room for so many. They are durable if the error is nil.
+func (s store) read(ctx context.Context, c cursor, dueFrom time.Time, expected int) (reading, error) {
+	r := reading{batch: batch{rows: make([]entry, 0, expected), from: dueFrom}}
 	var began, ended time.Time
 	var nextDue pgtype.Timestamptz
 	var holds pgtype.Bool
@@ -92,8 +91,33 @@ func (s store) checkSequences(ctx context.Context) error {
 func (s store) markPublished(ctx context.Context, rows []entry) error {
 	ids, stamps, scheduled := addresses(rows)
 	return pgrun.Batch(ctx, s.pool, "mark messages as published", func(batch *pgx.Batch) {
-		batch.Queue(deletePublished, ids, stamps, scheduled)
+		ends := runs(rows)
+		if ends == nil {
+			batch.Queue(deletePublished, ids, stamps, scheduled)
+		}
+		first := 0
+		for _, end := range ends {
+			batch.Queue(deleteRun, stamps[first], ids[first:end])
+			first = end
+		}
 	})
+}
+
+// runs returns where each run of consecutive stamps ends. It returns nil unless
+// all rows are pending and the runs are long enough to be worth a statement each.
+func runs(rows []entry) (ends []int) {
+	for i := range rows {
+		if rows[i].scheduled || rows[i].stamp == 0 {
+			return nil
+		}
+		if i == len(rows)-1 || rows[i+1].stamp != rows[i].stamp+1 {
+			ends = append(ends, i+1)
+		}
+	}
+	if len(ends) > 1+len(rows)/200 {
+		return nil
+	}
+	return ends
 }
 
 // missed returns the lowest pending stamp below floor, if there is one.

@@ -38,7 +38,7 @@ func TestThreeWaysToMigrate(t *testing.T) {
 		}
 
 		s.Do("DELETE FROM onceward.schema_version WHERE version_id > 1")
-		require.Equal(t, 1, run().awaitLog("needs version 4: run `"+name+" migrate`").exitCode())
+		require.Equal(t, 1, run().awaitLog("needs version 5: run `"+name+" migrate`").exitCode())
 	}
 }
 

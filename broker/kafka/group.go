@@ -17,7 +17,8 @@ func (s *stream) join() error {
 		kgo.ConsumerGroup(s.sub.Group),
 		kgo.ConsumeTopics(s.sub.Topics...),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.FetchMaxBytes(8<<20),
+		// A fetch from each of Kafka's nodes may wait in memory, where it takes about three times this.
+		kgo.FetchMaxBytes(2<<20),
 		// A partition that is new to the member waits for the fetch under way.
 		kgo.FetchMaxWait(500*time.Millisecond),
 		// Also for an offset that is out of range. Reading again is safe; skipping is not.

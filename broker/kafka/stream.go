@@ -104,7 +104,9 @@ func (s *stream) poll(ctx context.Context) ([]broker.Run, error) {
 
 func (s *stream) newRun(topicID [16]byte, records []*kgo.Record) broker.Run {
 	deliveries := make([]broker.Delivery, len(records))
+	epochs := make([]int32, len(records)) // so that Ack does not keep the records in memory
 	for i, r := range records {
+		epochs[i] = r.LeaderEpoch
 		headers := make(broker.Headers, len(r.Headers))
 		for h, header := range r.Headers {
 			headers[h] = broker.Header{Name: header.Key, Value: header.Value}
@@ -128,7 +130,8 @@ func (s *stream) newRun(topicID [16]byte, records []*kgo.Record) broker.Run {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if s.assigned[tp] == revoked {
-				s.client.MarkCommitRecords(records[n-1])
+				next := kgo.EpochOffset{Epoch: epochs[n-1], Offset: deliveries[n-1].Offset + 1}
+				s.client.MarkCommitOffsets(map[string]map[int32]kgo.EpochOffset{tp.topic: {tp.partition: next}})
 			}
 		},
 	}

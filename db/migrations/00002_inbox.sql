@@ -59,6 +59,7 @@ CREATE TABLE onceward.running (
     started_at     timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (instance, serial)
 );
+ALTER TABLE onceward.running ALTER message_ids SET STORAGE EXTERNAL; -- too short-lived to be worth compressing
 
 -- The argument of a function given to "consumer run --function".
 CREATE TYPE onceward.message AS (

@@ -32,13 +32,22 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- Records distinct ids, and returns those that have been delivered more than once. An id that
+-- Records distinct ids, and returns at least those that were there before. An id that
 -- another transaction has claimed makes it wait for that one's outcome.
+-- $7 says that all are likely to be new. A plain INSERT, which is a third cheaper, is then tried first.
 -- +goose StatementBegin
-CREATE FUNCTION onceward.claim_batch(text, text[], text[], bigint[], timestamptz[], integer[])
+CREATE FUNCTION onceward.claim_batch(text, text[], text[], bigint[], timestamptz[], integer[], boolean)
 RETURNS TABLE (topic text, message_id text, fingerprint bigint, deliveries integer)
 LANGUAGE plpgsql SET lock_timeout = '3s' SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
+    IF $7 THEN
+        BEGIN
+            INSERT INTO onceward.inbox (consumer_group, topic, message_id, fingerprint, origin_at, deliveries)
+            SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6);
+            RETURN;
+        EXCEPTION WHEN unique_violation THEN NULL;
+        END;
+    END IF;
     RETURN QUERY WITH claimed AS (
         INSERT INTO onceward.inbox AS i (consumer_group, topic, message_id, fingerprint, origin_at, deliveries)
         SELECT $1, * FROM unnest($2, $3, $4, $5, $6)

@@ -36,7 +36,7 @@ type consumerRun struct {
 	IDFrom         idFlag          `help:"What identifies a message: header:NAME or json:FIELD. By default the header id or ce_id, else its place in the log." placeholder:"SOURCE" name:"id-from"`
 	Payload        sqlfunc.Payload `help:"How the function gets the payload: json in m.payload, or bytes in m.payload_bytes." enum:"json,bytes" default:"json"`
 	Workers        int             `help:"Transactions open at once, up to 1000." default:"4"`
-	BatchSize      int             `help:"Most messages in one transaction, up to 100000." default:"500"`
+	BatchSize      int             `help:"Most messages in one transaction, up to 100000." default:"1000"`
 	HandlerTimeout time.Duration   `help:"How long the function may take over one message, up to 24h." default:"1m"`
 	MaxParked      int             `help:"Parked messages at which the group stops taking new ones." default:"10000000"`
 	Retention      retentionFlag   `help:"How long the id of a handled message is kept: an age (36h, 14d) or forever." default:"14d"`

@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"errors"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/onceward/onceward/outbox"
@@ -18,7 +20,11 @@ func (c *relayRun) Run(ctx context.Context, env *environment) error {
 	if c.MaxRate < 0 {
 		return usageError{errors.New("--max-rate cannot be negative; 0 is no limit")}
 	}
-	return c.serve(ctx, env, 5, func(s service) error {
+	// The relay keeps little and allocates much. At the default of 100, collecting takes a third of its time.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(200)
+	}
+	return c.serve(ctx, env, 6, func(s service) error {
 		if err := s.awaitBroker(ctx); err != nil {
 			return err
 		}

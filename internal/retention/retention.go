@@ -12,15 +12,17 @@ import (
 const (
 	maxRows  = 5000
 	slowStep = time.Second
+	// rest is how many times as long as a step the pause after it is, while messages are waiting.
+	rest = 4
 )
 
 // Step prunes about so many rows in one transaction, and reports whether more may have expired.
 type Step func(ctx context.Context, rows int) (more bool, err error)
 
 // Run prunes in rounds until ctx ends. A round goes step after step while rows
-// are left, so only the database bounds its rate. Its steps remember where they got
+// are left, but makes way while its program is behind. Its steps remember where they got
 // to, and so pass over locked rows, and dead ones that an old snapshot keeps, once.
-func Run(ctx context.Context, log *slog.Logger, keep time.Duration, newRound func() Step) {
+func Run(ctx context.Context, log *slog.Logger, keep time.Duration, behind func() bool, newRound func() Step) {
 	rows := maxRows / 8
 	for retry.Sleep(ctx, min(max(keep/2, 100*time.Millisecond), 10*time.Second)) {
 		step := newRound()
@@ -35,6 +37,9 @@ func Run(ctx context.Context, log *slog.Logger, keep time.Duration, newRound fun
 				rows = max(1, rows/4)
 			} else if more {
 				rows = min(2*rows, maxRows)
+			}
+			if more && behind() {
+				retry.Sleep(ctx, rest*time.Since(began))
 			}
 		}
 	}

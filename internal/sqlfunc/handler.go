@@ -28,12 +28,15 @@ const (
 	Bytes Payload = "bytes"
 )
 
-// callFunction calls the function on each message in order, in one round trip.
+// callFunction calls the function on each message in order, in one round trip. In a select
+// list, the arrays are read in step, and not copied first as they would be in FROM.
+// The payloads come last, so that the client's buffer need not grow again after them.
 const callFunction = `
-SELECT %s(ROW(id, topic, key, key_bytes, payload::jsonb, payload_bytes, headers::jsonb, created_at, attempt)::onceward.message)
-FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::bytea[], $7::text[], $8::timestamptz[], $9::integer[])
-    WITH ORDINALITY m (id, topic, key, key_bytes, payload, payload_bytes, headers, created_at, attempt, place)
-ORDER BY place`
+SELECT %s(ROW(id, topic, key, key_bytes, payload::jsonb, payload_bytes, coalesce(headers::jsonb, '{}'), created_at, attempt)::onceward.message)
+FROM (
+    SELECT unnest($1::text[]), unnest($2::text[]), unnest($3::text[]), unnest($4::bytea[]), unnest($5::text[]),
+        unnest($6::timestamptz[]), unnest($7::integer[]), unnest($8::bytea[]), unnest($9::text[])
+) m (id, topic, key, key_bytes, headers, created_at, attempt, payload_bytes, payload)`
 
 const useBytes = "use --payload bytes to get it as payload_bytes"
 
@@ -48,10 +51,10 @@ func Handler(ctx context.Context, pool *pgxpool.Pool, name string, payload Paylo
 	return func(ctx context.Context, tx pgx.Tx, msgs []inbox.Message) error {
 		n := len(msgs)
 		var (
-			ids, topics, headers  = make([]string, n), make([]string, n), make([]string, n)
-			keys, documents       = make([]pgtype.Text, n), make([]pgtype.Text, n)
-			keyBytes, payloadData = make([][]byte, n), make([][]byte, n)
-			createdAt, attempts   = make([]time.Time, n), make([]int, n)
+			ids, topics              = make([]string, n), make([]string, n)
+			keys, headers, documents = make([]pgtype.Text, n), make([]pgtype.Text, n), make([]pgtype.Text, n)
+			keyBytes, payloadData    = make([][]byte, n), make([][]byte, n)
+			createdAt, attempts      = make([]time.Time, n), make([]int, n)
 		)
 		for i, m := range msgs {
 			ids[i], topics[i], createdAt[i], attempts[i] = m.ID, m.Topic, m.CreatedAt, m.Attempt
@@ -70,7 +73,7 @@ func Handler(ctx context.Context, pool *pgxpool.Pool, name string, payload Paylo
 		if n == 1 && documents[0].Valid {
 			batch.Queue("SELECT $1::text::jsonb IS NULL", documents[0]).QueryRow(explainCast)
 		}
-		batch.Queue(call, ids, topics, keys, keyBytes, documents, payloadData, headers, createdAt, attempts)
+		batch.Queue(call, ids, topics, keys, keyBytes, headers, createdAt, attempts, payloadData, documents)
 		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 			return fmt.Errorf("%s: %w", function, err)
 		}
@@ -98,11 +101,11 @@ func text(b []byte) pgtype.Text {
 	return pgtype.Text{}
 }
 
-// headersJSON returns a flat object, in which the last of repeated headers
+// headersJSON returns NULL for none, or a flat object in which the last of repeated headers
 // wins. What jsonb cannot hold becomes U+FFFD: NUL here, invalid UTF-8 in Marshal.
-func headersJSON(headers broker.Headers) string {
+func headersJSON(headers broker.Headers) pgtype.Text {
 	if len(headers) == 0 {
-		return "{}"
+		return pgtype.Text{}
 	}
 	storable := func(s string) string { return strings.ReplaceAll(s, "\x00", "\uFFFD") }
 	object := make(map[string]*string, len(headers))
@@ -114,5 +117,5 @@ func headersJSON(headers broker.Headers) string {
 		object[storable(h.Name)] = value
 	}
 	encoded, _ := json.Marshal(object) // a map of strings always can be
-	return string(encoded)
+	return pgtype.Text{String: string(encoded), Valid: true}
 }
