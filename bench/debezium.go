@@ -126,7 +126,7 @@ func (z *debezium) call(ctx context.Context, method, path string, body []byte) (
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
 	if response.StatusCode >= http.StatusMultipleChoices {
-		return nil, fmt.Errorf("Kafka Connect, %s %s: %s: %s", method, path, response.Status, answer)
+		return nil, fmt.Errorf("%s %s at Kafka Connect: %s: %s", method, path, response.Status, answer)
 	}
 	return answer, err
 }

@@ -95,5 +95,5 @@ func pollDelay(idle time.Duration) time.Duration {
 	if idle < 2*time.Millisecond { // no timer is fine enough for less than a millisecond
 		return 0
 	}
-	return min(max(idle/8, time.Millisecond), 200*time.Millisecond)
+	return min(max(idle/8, time.Millisecond), 300*time.Millisecond)
 }

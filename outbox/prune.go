@@ -20,7 +20,7 @@ import (
 const pruneOutbox = `
 WITH expired AS (
     SELECT * FROM (
-        SELECT *, sum(cardinality(ids)) OVER (ORDER BY settled_at, serial ROWS UNBOUNDED PRECEDING) - cardinality(ids) AS ids_before
+        SELECT *, sum(messages) OVER (ORDER BY settled_at, serial ROWS UNBOUNDED PRECEDING) - messages AS ids_before
         FROM (
             SELECT * FROM onceward.receipt
             WHERE (settled_at, serial) > ($1::timestamptz, $2::bigint) AND settled_at < now() - make_interval(secs => $3::float8)
@@ -50,7 +50,7 @@ WITH expired AS (
     WHERE settled_at = ANY (ARRAY(SELECT settled_at FROM remaining WHERE ids IS NOT NULL))
         AND ids <> (SELECT ids FROM remaining WHERE settled_at = r.settled_at AND serial = r.serial)
 )
-SELECT max(settled_at), (array_agg(serial ORDER BY settled_at DESC, serial DESC))[1], count(*) >= least($4::integer, 500) OR sum(cardinality(ids)) >= $4::integer
+SELECT max(settled_at), (array_agg(serial ORDER BY settled_at DESC, serial DESC))[1], count(*) >= least($4::integer, 500) OR sum(messages) >= $4::integer
 FROM expired`
 
 // pruning returns the steps of one round.

@@ -63,6 +63,7 @@ CREATE TABLE onceward.receipt (
     serial     bigint GENERATED ALWAYS AS IDENTITY,
     outcome    text NOT NULL DEFAULT 'published' CHECK (outcome IN ('published', 'cancelled', 'discarded')),
     ids        uuid[] NOT NULL,
+    messages   integer NOT NULL GENERATED ALWAYS AS (cardinality(ids)) STORED, -- spares reading the ids
     PRIMARY KEY (settled_at, serial)
 );
 ALTER TABLE onceward.receipt ALTER ids SET STORAGE EXTERNAL; -- ids barely compress

@@ -20,9 +20,10 @@ func (c *relayRun) Run(ctx context.Context, env *environment) error {
 	if c.MaxRate < 0 {
 		return usageError{errors.New("--max-rate cannot be negative; 0 is no limit")}
 	}
-	// The relay keeps little and allocates much. At the default of 100, collecting takes a third of its time.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(200)
+	// The relay keeps only a few batches, and allocates much. By default, collecting would take a third of its time.
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetGCPercent(400)
+		debug.SetMemoryLimit(56 << 20)
 	}
 	return c.serve(ctx, env, 6, func(s service) error {
 		if err := s.awaitBroker(ctx); err != nil {

@@ -13,7 +13,7 @@ const (
 	maxRows  = 5000
 	slowStep = time.Second
 	// rest is how many times as long as a step the pause after it is, while messages are waiting.
-	rest = 4
+	rest = 3
 )
 
 // Step prunes about so many rows in one transaction, and reports whether more may have expired.

@@ -11,7 +11,7 @@ import (
 )
 
 func TestPruningMakesWayOnlyWhileMessagesWait(t *testing.T) {
-	for behind, want := range map[bool]int{false: 100, true: 20} {
+	for behind, want := range map[bool]int{false: 100, true: 25} {
 		synctest.Test(t, func(t *testing.T) {
 			const firstRound, step = 10 * time.Second, 10 * time.Millisecond
 			ctx, cancel := context.WithTimeout(t.Context(), firstRound+100*step-time.Millisecond)

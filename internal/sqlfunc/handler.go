@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -30,12 +31,13 @@ const (
 
 // callFunction calls the function on each message in order, in one round trip. In a select
 // list, the arrays are read in step, and not copied first as they would be in FROM.
-// The payloads come last, so that the client's buffer need not grow again after them.
+// The JSON payloads are one string, which takes the client less memory than an array. Between
+// them is a control character that JSON cannot hold.
 const callFunction = `
 SELECT %s(ROW(id, topic, key, key_bytes, payload::jsonb, payload_bytes, coalesce(headers::jsonb, '{}'), created_at, attempt)::onceward.message)
 FROM (
     SELECT unnest($1::text[]), unnest($2::text[]), unnest($3::text[]), unnest($4::bytea[]), unnest($5::text[]),
-        unnest($6::timestamptz[]), unnest($7::integer[]), unnest($8::bytea[]), unnest($9::text[])
+        unnest($6::timestamptz[]), unnest($7::integer[]), unnest($8::bytea[]), unnest(string_to_array($9::text, E'\x1e', ''))
 ) m (id, topic, key, key_bytes, headers, created_at, attempt, payload_bytes, payload)`
 
 const useBytes = "use --payload bytes to get it as payload_bytes"
@@ -51,29 +53,28 @@ func Handler(ctx context.Context, pool *pgxpool.Pool, name string, payload Paylo
 	return func(ctx context.Context, tx pgx.Tx, msgs []inbox.Message) error {
 		n := len(msgs)
 		var (
-			ids, topics              = make([]string, n), make([]string, n)
-			keys, headers, documents = make([]pgtype.Text, n), make([]pgtype.Text, n), make([]pgtype.Text, n)
-			keyBytes, payloadData    = make([][]byte, n), make([][]byte, n)
-			createdAt, attempts      = make([]time.Time, n), make([]int, n)
+			ids, topics           = make([]string, n), make([]string, n)
+			keys, headers         = make([]pgtype.Text, n), make([]pgtype.Text, n)
+			keyBytes, payloadData = make([][]byte, n), make([][]byte, n)
+			createdAt, attempts   = make([]time.Time, n), make([]int32, n)
+			documents             = make([][]byte, n)
 		)
 		for i, m := range msgs {
-			ids[i], topics[i], createdAt[i], attempts[i] = m.ID, m.Topic, m.CreatedAt, m.Attempt
+			ids[i], topics[i], createdAt[i], attempts[i] = m.ID, m.Topic, m.CreatedAt, int32(m.Attempt)
 			keys[i], keyBytes[i], headers[i] = text(m.Key), m.Key, headersJSON(m.Headers)
 			if payload == Bytes || m.Payload == nil {
 				payloadData[i] = m.Payload
-				continue
-			}
-			document := TrimBOM(m.Payload)
-			if documents[i] = text(document); !documents[i].Valid || !json.Valid(document) {
+			} else if documents[i] = TrimBOM(m.Payload); !utf8.Valid(documents[i]) || !json.Valid(documents[i]) {
 				return inbox.DoNotRetry(fmt.Errorf("the payload is not JSON: %s", useBytes))
 			}
 		}
+		joined := string(bytes.Join(documents, []byte("\x1e")))
 		// A message is blamed only when it is alone. A cast of its own then shows whether the function is at fault.
 		var batch pgx.Batch
-		if n == 1 && documents[0].Valid {
-			batch.Queue("SELECT $1::text::jsonb IS NULL", documents[0]).QueryRow(explainCast)
+		if n == 1 && joined != "" {
+			batch.Queue("SELECT $1::text::jsonb IS NULL", joined).QueryRow(explainCast)
 		}
-		batch.Queue(call, ids, topics, keys, keyBytes, headers, createdAt, attempts, payloadData, documents)
+		batch.Queue(call, ids, topics, keys, keyBytes, headers, createdAt, attempts, payloadData, joined)
 		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 			return fmt.Errorf("%s: %w", function, err)
 		}
