@@ -26,10 +26,10 @@ func (d *database) poller(ctx context.Context) (sample, error) {
 		return nil, err
 	}
 	defer client.Close()
-	for {
+	for work := context.WithoutCancel(ctx); ; {
 		published := 0
-		err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) (err error) { published, err = poll(ctx, tx, client); return err })
-		if err != nil || published == 0 && !retry.Sleep(ctx, 10*time.Millisecond) {
+		err := pgx.BeginFunc(work, pool, func(tx pgx.Tx) (err error) { published, err = poll(work, tx, client); return err })
+		if err != nil || ctx.Err() != nil || published == 0 && !retry.Sleep(ctx, 10*time.Millisecond) {
 			return nil, err
 		}
 	}
