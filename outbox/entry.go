@@ -44,9 +44,7 @@ const (
     coalesce(o.payload_bytes, convert_to(o.payload::text, 'UTF8')),
     convert_to(o.headers::text, 'UTF8'), o.created_at, o.deliver_at, o.caused_at`
 
-	// A row can be visible before it is durable, if its writer committed
-	// asynchronously. The setval makes this
-	// transaction a write, whose commit flushes the log past everything it saw.
+	// The setval makes the rows durable, as in onceward.read_pending.
 	joinMessage = `
 LEFT JOIN LATERAL (SELECT * FROM onceward.outbox WHERE id = p.id OFFSET 0) o ON true
 WHERE (SELECT setval('onceward.flush', 1)) = 1`

@@ -43,6 +43,7 @@ WHERE locktype = 'relation' AND mode = 'RowExclusiveLock'
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
 
 // deletePublished removes entries from wherever they waited, and writes their receipt.
+// An entry that was sent again after a rewind can be given twice, and retention must count it once.
 const deletePublished = `
 WITH given AS (
     SELECT * FROM unnest($1::uuid[], $2::bigint[], $3::boolean[]) WITH ORDINALITY given (id, stamp, scheduled, nth)
@@ -50,7 +51,8 @@ WITH given AS (
     DELETE FROM onceward.parked WHERE outbox_id = ANY (ARRAY(SELECT id FROM given WHERE stamp = 0)) RETURNING outbox_id
 )
 INSERT INTO onceward.receipt (ids)
-SELECT array_agg(id ORDER BY nth) FROM given WHERE (id IN (TABLE pending UNION ALL TABLE scheduled UNION ALL TABLE parked)) IS TRUE
+SELECT array_agg(id ORDER BY nth) FROM (SELECT id, min(nth) AS nth FROM given GROUP BY id) given
+WHERE (id IN (TABLE pending UNION ALL TABLE scheduled UNION ALL TABLE parked)) IS TRUE
 HAVING count(*) > 0`
 
 // deleteRun is deletePublished for the pending entries $2, whose stamps count up

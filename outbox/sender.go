@@ -35,7 +35,7 @@ type sender struct {
 	out          chan<- settlement
 
 	anyHolds   bool        // as far as the batch in hand is concerned
-	justParked bool        // the next batch may have been read before that
+	justParked bool        // the next batch, and no later one, may have been read before that
 	retryLanes int         // how many to retry next time
 	worked     atomic.Bool // tells the reader that the relay is not idle
 }

@@ -58,6 +58,17 @@ func TestOnlyWhatWasPublishedIsDeleted(t *testing.T) {
 	}
 }
 
+func TestAMessageThatWasSentTwiceHasOneReceipt(t *testing.T) {
+	t.Parallel()
+	d := testenv.Database(t)
+	d.Do(insert("k", "1"))
+	r := newReader(store{d.Pool, batchRows})
+	b, err := r.next(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, r.store.markPublished(t.Context(), slices.Repeat(b.rows, 2)))
+	require.Equal(t, 1, d.Count("onceward.receipt, unnest(ids)"))
+}
+
 // stuckSweeps holds up each sweep until the test ends, as many dead rows would.
 type stuckSweeps struct {
 	pgx.QueryTracer

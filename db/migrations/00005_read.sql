@@ -1,6 +1,6 @@
 -- +goose Up
 
--- The relay's read, which it makes up to a thousand times a second. These are functions because
+-- The relay's read, which it makes back to back while messages flow. These are functions because
 -- their plans are kept, even behind a pooler that rules out prepared statements.
 
 -- Reads the spans of stamps $1 to $2 in order, stopping after $3 rows or the row that reaches $4 bytes.
@@ -29,6 +29,8 @@ BEGIN
     WHERE p.bytes_before < $4
     ORDER BY p.stamp;
 
+    -- A row can be visible before it is durable, if its writer committed asynchronously.
+    -- This makes the transaction a write, whose commit flushes the log past everything it saw.
     IF FOUND THEN
         PERFORM setval('onceward.flush', 1);
     END IF;
