@@ -70,8 +70,8 @@ type terms struct {
 	inTurn   bool          // its handler runs only while no other such batch's does
 }
 
-// timing is where a batch spent its time. claim includes the wait for its turn.
-type timing struct{ begin, claim, handler time.Duration }
+// timing is where a batch spent its time.
+type timing struct{ begin, claim, turn, handler time.Duration }
 
 // failure is an error that a batch's messages may have caused.
 type failure struct {
@@ -155,12 +155,14 @@ func (a *applier) transact(ctx context.Context, batch []*item, t terms) (done ou
 	if err != nil {
 		return done, err
 	}
+	done.claim, done.handled = time.Since(began), len(items)
 	if t.inTurn && len(items) > 0 {
 		if _, err := tx.Exec(prompt, takeTurn, a.Group); err != nil {
 			return done, fmt.Errorf("wait for the batch's turn: %w", err)
 		}
+		done.turn = time.Since(began) - done.claim
 	}
-	done.claim, done.handled = time.Since(began), len(items)
+	began = time.Now()
 
 	if len(items) > 0 && a.ExternalHandler == nil {
 		f := a.supervise(ctx, patience, func(ctx context.Context) (*item, error) {
@@ -175,7 +177,7 @@ func (a *applier) transact(ctx context.Context, batch []*item, t terms) (done ou
 	} else if len(items) > 0 && !items[0].performed {
 		return done, errNotPerformed
 	}
-	done.handler = time.Since(began) - done.claim
+	done.handler = time.Since(began)
 
 	// If the answer is lost, the next try finds out from the claims.
 	committing, cancel := context.WithTimeout(ctx, limit)

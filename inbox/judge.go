@@ -65,7 +65,8 @@ func (w *worker) failed(batch []*item, t terms, err error) time.Duration {
 		w.park(head, err)
 
 	case pgerr.Contended(err) || !lone && f.overdue || pgerr.TimedOut(err) && (!lone || !ofHandler):
-		w.pace.contended(time.Now(), len(batch), t.inTurn)
+		// Turns cure neither a handler that hangs nor a serialisation failure: the snapshot is older than the turn.
+		w.pace.contended(time.Now(), len(batch), t.inTurn, pgerr.TimedOut(err) || pgerr.Code(err) == "40P01")
 		if w.conflicts++; w.conflicts >= maxConflicts && lone && ofHandler {
 			w.stepAside(head, time.Second, err)
 			return 0

@@ -26,7 +26,7 @@ const (
 type pace struct {
 	mu         sync.Mutex
 	size, most int
-	perMessage time.Duration // in the last batch, the claim included
+	perMessage time.Duration // in the last batch, the claim and the wait for its turn included
 
 	hold    time.Duration // between doublings; zero while there is no contention
 	growAt  time.Time
@@ -35,9 +35,7 @@ type pace struct {
 	turns turns
 }
 
-func newPace(most, workers int) *pace {
-	return &pace{size: 1, most: most, turns: turns{workers: workers}}
-}
+func newPace(most int) *pace { return &pace{size: 1, most: most} }
 
 func (p *pace) takesTurns(now time.Time) bool {
 	p.mu.Lock()
@@ -59,12 +57,12 @@ func (p *pace) patience(n int) time.Duration {
 	return min(minPatience+4*time.Duration(n)*p.perMessage, maxPatience)
 }
 
-func (p *pace) committed(now time.Time, n int, inTurn bool, took timing) {
+func (p *pace) committed(now time.Time, n int, took timing) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.perMessage = (took.claim + took.handler) / time.Duration(n)
+	p.perMessage = (took.claim + took.turn + took.handler) / time.Duration(n)
 	switch {
-	case inTurn && p.turns.giveUp(now, n, took):
+	case took.turn > 0 && p.turns.giveUp(now, n, took):
 		p.shrink(now, 1)
 	case took.handler > slowBatch:
 		p.size = min(p.size, max(1, int(time.Duration(n)*slowBatch/took.handler)))
@@ -79,12 +77,16 @@ func (p *pace) committed(now time.Time, n int, inTurn bool, took timing) {
 	}
 }
 
-func (p *pace) contended(now time.Time, n int, inTurn bool) {
+// contended is told of a batch of n that gave way, and whether that may have been to another batch's locks.
+func (p *pace) contended(now time.Time, n int, inTurn, toLocks bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if n == 1 || inTurn || !p.turns.start(now) {
-		p.shrink(now, max(1, n/4))
+	if inTurn {
+		p.turns.prolong(now) // or its next try would count as the first contention again
+	} else if n > 1 && toLocks && p.turns.start(now) {
+		return
 	}
+	p.shrink(now, max(1, n/4))
 }
 
 func (p *pace) shrink(now time.Time, size int) {

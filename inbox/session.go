@@ -141,13 +141,13 @@ func (s *session) run(ctx context.Context) {
 
 	var wg sync.WaitGroup
 	s.dispatcher = newDispatcher(s.Workers, s.identifier())
-	livePace := newPace(s.BatchSize, s.Workers)
+	livePace := newPace(s.BatchSize)
 	for _, queue := range s.dispatcher.queues {
 		wg.Go(func() { s.newWorker(livePace).consume(ctx, work, queue) })
 	}
 	// Retries must not take the connections of new messages, which would wait for a handler that hangs.
 	retriers := max(2, min(s.Workers, int(s.Pool.Stat().MaxConns())-s.Workers-1))
-	retryPace, crew := newPace(s.BatchSize, s.Workers), newCrew(retriers)
+	retryPace, crew := newPace(s.BatchSize), newCrew(retriers)
 	for range retriers {
 		wg.Go(func() { s.newWorker(retryPace).retry(ctx, work, crew) })
 	}

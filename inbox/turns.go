@@ -6,20 +6,18 @@ const (
 	minTurns = time.Second
 	maxTurns = 30 * time.Second
 
-	// A handler is judged on batches that take it at least telling, and is too slow after so many in a row.
-	telling, slowVerdicts = 5 * time.Millisecond, 4
+	// Turns are judged on waits of at least telling, and are too slow after so many verdicts in a row.
+	telling, slowVerdicts = 15 * time.Millisecond, 4
 )
 
 // turns decides whether batches run their handlers one after another. Then they
 // cannot deadlock with each other, however many rows they share. With a quick handler,
 // that is several times as fast as the other cure, a transaction for each message.
 type turns struct {
-	workers int
-
 	until    time.Time
 	span     time.Duration // that led to until
 	slow     int           // verdicts in a row
-	notUntil time.Time     // set when the handler has proved too slow
+	notUntil time.Time     // set when turns have proved too slow
 }
 
 // start has batches take turns for a while, and longer if that was needed again
@@ -38,13 +36,18 @@ func (t *turns) start(now time.Time) bool {
 	return true
 }
 
-// giveUp judges a batch of n that took its turn. It ends the turns, and returns true, if
-// single messages on all workers would be faster, though each pays three more round trips.
+func (t *turns) prolong(now time.Time) {
+	if !now.Before(t.notUntil) {
+		t.until = now.Add(t.span)
+	}
+}
+
+// giveUp judges a batch of n that took its turn. It ends the turns, and returns true, if its messages
+// waited for longer than the three more round trips that each would take in a transaction of its own.
 func (t *turns) giveUp(now time.Time, n int, took timing) bool {
-	each := took.handler / time.Duration(n)
-	if time.Duration(t.workers)*each <= each+3*took.begin {
+	if took.turn/time.Duration(n) <= 3*took.begin {
 		t.slow = 0
-	} else if took.handler >= telling {
+	} else if took.turn >= telling {
 		t.slow++
 	}
 	if t.slow < slowVerdicts {

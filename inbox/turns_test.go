@@ -11,50 +11,57 @@ import (
 
 func TestContentionFirstLeadsToTurns(t *testing.T) {
 	t.Parallel()
-	now, p := time.Now(), newPace(500, 4)
+	now, p := time.Now(), newPace(500)
 	p.size = 500
 	require.False(t, p.takesTurns(now))
 
 	for range 4 { // each worker's batch was under way
-		p.contended(now, 500, false)
+		p.contended(now, 500, false, true)
 	}
 	require.Equal(t, 500, p.batchSize())
 	require.True(t, p.takesTurns(now))
 
 	now = now.Add(minTurns)
 	require.False(t, p.takesTurns(now), "the contention may be over")
-	p.contended(now, 500, false)
+	p.contended(now, 500, false, true)
 	require.True(t, p.takesTurns(now.Add(3*minTurns)), "it was not, so the next try is later")
 
 	now = now.Add(time.Hour)
-	p.contended(now, 500, false)
+	p.contended(now, 500, false, true)
 	require.False(t, p.takesTurns(now.Add(minTurns)), "old contention is forgotten")
 
-	p.contended(now, 500, true)
+	now = now.Add(2 * minTurns)
+	p.contended(now, 500, true, true)
 	require.Equal(t, 125, p.batchSize(), "turns do not help against other writers")
+	require.True(t, p.takesTurns(now), "so the next failure shrinks it too")
+
+	now = now.Add(time.Hour)
+	p.contended(now, 125, false, false)
+	require.Equal(t, 31, p.batchSize(), "nor against a handler that hangs")
+	require.False(t, p.takesTurns(now))
 }
 
 func TestASlowHandlerEndsTheTurns(t *testing.T) {
 	t.Parallel()
-	now, p := time.Now(), newPace(100, 4)
+	now, p := time.Now(), newPace(100)
 	p.size = 100
-	p.contended(now, 100, false)
-	quick := timing{begin: time.Millisecond, handler: 10 * time.Millisecond}
-	slow := timing{begin: 100 * time.Microsecond, handler: 100 * time.Millisecond}
+	p.contended(now, 100, false, true)
+	quick := timing{begin: time.Millisecond, turn: 30 * time.Millisecond, handler: 10 * time.Millisecond}
+	slow := timing{begin: 100 * time.Microsecond, turn: 300 * time.Millisecond, handler: 100 * time.Millisecond}
 	for range 10 {
-		p.committed(now, 100, true, slow)
-		p.committed(now, 100, true, quick)
+		p.committed(now, 100, slow)
+		p.committed(now, 100, quick)
 	}
 	require.True(t, p.takesTurns(now), "a slow batch now and then proves nothing")
 
 	for range slowVerdicts {
-		p.committed(now, 100, true, slow)
+		p.committed(now, 100, slow)
 	}
 	require.False(t, p.takesTurns(now))
 	require.Equal(t, 1, p.batchSize())
 
 	p.size = 8
-	p.contended(now, 8, false)
+	p.contended(now, 8, false, true)
 	require.False(t, p.takesTurns(now))
 	require.Equal(t, 2, p.batchSize())
 }

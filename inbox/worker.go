@@ -72,7 +72,7 @@ func (w *worker) step(ctx, work context.Context) {
 		return err
 	})
 	if err == nil {
-		w.committed(batch, t, done, began)
+		w.committed(batch, done, began)
 		return
 	}
 	if work.Err() != nil {
@@ -135,7 +135,7 @@ func (w *worker) rotate() {
 	w.suspects = 0
 }
 
-func (w *worker) committed(batch []*item, t terms, done outcome, began time.Time) {
+func (w *worker) committed(batch []*item, done outcome, began time.Time) {
 	head, n := batch[0], len(batch)
 	// A commit that ran no handler shows only that the database is back. Parking
 	// a new message opens the gate all the same, so that other keys can be reached.
@@ -149,7 +149,7 @@ func (w *worker) committed(batch []*item, t terms, done outcome, began time.Time
 		}
 	}
 	if head.setback == nil {
-		w.pace.committed(time.Now(), n, t.inTurn, done.timing)
+		w.pace.committed(time.Now(), n, done.timing)
 		w.outages = 0
 	}
 	if done.handled > 0 {
