@@ -19,9 +19,9 @@ chaos: build ## Check every guarantee under faults; takes MESSAGES, FAULTS and S
 	CGO_ENABLED=0 go build -o bin/ ./tests/chaos
 	@bin/chaos -bin bin $(if $(MESSAGES),-messages $(MESSAGES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED))
 
-bench: build ## Measure Onceward beside its peers; takes ONLY, RUNS, SCALE and PUBLISH
+bench: build ## Measure Onceward beside its peers; takes ONLY, RUNS, SCALE and PUBLISH=1
 	CGO_ENABLED=0 go build -o bin/ ./bench
-	@bin/bench -bin bin $(if $(ONLY),-only $(ONLY)) $(if $(RUNS),-runs $(RUNS)) $(if $(SCALE),-scale $(SCALE)) $(if $(PUBLISH),-publish docs)
+	@bin/bench -bin bin $(if $(ONLY),-only '$(ONLY)') $(if $(RUNS),-runs $(RUNS)) $(if $(SCALE),-scale $(SCALE)) $(if $(filter 1,$(PUBLISH)),-publish docs)
 
 test: ## Run the tests on real PostgreSQL and Kafka, and say where those came from
 	@report=$$(mktemp); \

@@ -28,8 +28,9 @@ var postgresSettings = []string{
 // bench is the servers that all contenders share, and what has been measured on them.
 type bench struct {
 	config
-	figures figures
-	began   time.Time
+	figures   figures
+	began     time.Time
+	disturbed int // measurements that began while the machine was busy
 
 	postgres *localpg.Server
 	server   *pgxpool.Pool // of the database "postgres"
@@ -144,6 +145,9 @@ func (b *bench) describe() string {
 		software += ", Debezium " + b.debezium.version
 	}
 	text := fmt.Sprintf("One machine ran everything: %s.\n%s. Runs of each figure: %d.\n", hardware(), software, b.runs)
+	if b.disturbed > 0 {
+		text += fmt.Sprintf("Measurements that began while the machine was busy: %d.\n", b.disturbed)
+	}
 	if b.scale != 1 {
 		text += fmt.Sprintf("Every number of messages and every duration below was multiplied by %g.\n", b.scale)
 	}

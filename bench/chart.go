@@ -14,14 +14,15 @@ type bar struct {
 
 // chart draws the headline figures as SVG. Each panel has a linear scale of its own, from zero.
 func chart(f figures) string {
-	const width, labels, longest, line = 760, 190, 480, 26
+	const width, labels, longest, line = 800, 230, 480, 26
 	of := func(s subject, ours bool) bar { return bar{string(s), f.median(s, rate), ours} }
+	handler := func(s subject) bar { return bar{"Onceward, " + string(s), f.median(s, rate), true} }
 	panels := []struct {
 		title string
 		bars  []bar
 	}{
 		{"Draining the outbox, messages a second", []bar{of(clientAlone, false), of(relay, true), of(relayDebezium, false), of(relayTextbook, false)}},
-		{"Applying one row a message, messages a second", []bar{of(batchHandler, true), of(sqlFunction, true), of(goHandler, true), of(inboxTextbook, false)}},
+		{"Applying one row a message, messages a second", []bar{handler(batchHandler), handler(sqlFunction), handler(goHandler), of(inboxTextbook, false)}},
 		{"Commit to topic at 1,000 a second, ms (shorter is better)", []bar{
 			{"Onceward, p50", f.median(steadyRelay, topicP50), true}, {"Debezium, p50", f.median(steadyDebezium, topicP50), false},
 			{"Onceward, p99", f.median(steadyRelay, topicP99), true}, {"Debezium, p99", f.median(steadyDebezium, topicP99), false},

@@ -35,11 +35,13 @@ const (
 // sample is what one run measured.
 type sample map[quantity]float64
 
-func (s sample) with(other sample) sample {
-	merged := sample{}
-	maps.Copy(merged, s)
-	maps.Copy(merged, other)
-	return merged
+func (s sample) plus(other sample) sample {
+	sum := sample{}
+	maps.Copy(sum, s)
+	for q, value := range other {
+		sum[q] += value
+	}
+	return sum
 }
 
 func (s sample) String() string {

@@ -18,7 +18,7 @@ import (
 // say of its own use of the machine. It returns sooner only with an error.
 type job func(ctx context.Context) (sample, error)
 
-// during runs measure while the jobs run, and merges all their samples.
+// during runs measure while the jobs run, and adds up their samples.
 func during(ctx context.Context, measure func(context.Context) (sample, error), jobs ...job) (sample, error) {
 	if len(jobs) == 0 {
 		return measure(ctx)
@@ -39,7 +39,7 @@ func during(ctx context.Context, measure func(context.Context) (sample, error), 
 	if jobErr := <-ended; jobErr != nil {
 		return nil, jobErr
 	}
-	return s.with(usage), err
+	return s.plus(usage), err
 }
 
 // program is the job of running one of Onceward's programs. Its settings are the defaults, but for args.

@@ -6,9 +6,9 @@ import (
 )
 
 const (
-	steadyRelay    subject = "relay at 1,000 a second"
-	steadyDebezium subject = "Debezium at 1,000 a second"
-	steadyBoth     subject = "relay and consumer at 1,000 a second"
+	steadyRelay    subject = "Producers and relay at 1,000 a second"
+	steadyDebezium subject = "Producers and Debezium at 1,000 a second"
+	steadyBoth     subject = "Producers, relay and consumer at 1,000 a second"
 )
 
 // latencies measures how long a message takes while there is no backlog.
@@ -45,18 +45,17 @@ func (d *database) steady(ctx context.Context, table outboxTable, relay job, con
 	if err != nil {
 		return nil, err
 	}
-	if err := d.bench.settle(ctx); err != nil {
-		return nil, err
-	}
 	jobs := []job{relay}
 	if consume {
 		jobs = append(jobs, d.program("consumer", d.consumerArgs(t.topic, "record_effect")...))
 	}
-	_, err = during(ctx, func(ctx context.Context) (sample, error) {
-		return nil, t.run(ctx, func(ctx context.Context) error { return t.sendRest(ctx, 1000) })
-	}, jobs...)
+	cost, err := d.bench.metered(ctx, w.messages, func() (sample, error) {
+		return during(ctx, func(ctx context.Context) (sample, error) {
+			return nil, t.run(ctx, func(ctx context.Context) error { return t.sendRest(ctx, 1000) })
+		}, jobs...)
+	})
 	if err != nil {
 		return nil, err
 	}
-	return t.delays(w.messages/6, w.messages), d.bench.dropTopic(ctx, t.topic)
+	return cost.plus(t.delays(w.messages/6, w.messages)), d.bench.dropTopic(ctx, t.topic)
 }

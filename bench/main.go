@@ -75,7 +75,7 @@ func parseFlags(args []string) (c config, err error) {
 	flags.StringVar(&c.publish, "publish", "", "rewrite the results in this directory's performance.md, and the chart beside it")
 	_ = flags.Parse(args) // it exits on an error
 
-	wanted := strings.Split(*only, ",")
+	wanted := strings.Fields(strings.ReplaceAll(*only, ",", " "))
 	if i := slices.IndexFunc(wanted, func(name string) bool { return !slices.Contains(names, name) }); i >= 0 {
 		return c, fmt.Errorf("there is no part %q; the parts are %s", wanted[i], all)
 	}
@@ -101,15 +101,14 @@ func run(ctx context.Context, c config) error {
 	defer b.close()
 	for _, p := range c.parts {
 		b.say("== %s", p.name)
-		if err = errors.Join(p.measure(b, ctx), b.clear(ctx)); err != nil {
-			err = fmt.Errorf("%s: %w", p.name, err)
-			break
+		if err := errors.Join(p.measure(b, ctx), b.clear(ctx)); err != nil {
+			return fmt.Errorf("%s: %w", p.name, err)
 		}
 	}
 	results := b.describe() + tables(b.figures)
 	fmt.Printf("\n%s\nThat took %s.\n", results, time.Since(b.began).Round(time.Second))
-	if err != nil || c.publish == "" {
-		return err
+	if c.publish == "" {
+		return nil
 	}
 	return publish(c.publish, results, chart(b.figures))
 }

@@ -54,6 +54,8 @@ func targets() []target {
 		{"", memory, sqlFunction + longBacklog, sqlFunction + shortBacklog, "1,000,000", 0, sameMemory},
 		{"Memory, relay", memory, relay, "", "", 0, 100},
 		{"Memory, consumer", memory, sqlFunction, "", "", 0, 100},
+		{"Memory on 10,000,000, relay", memory, relay + longBacklog, "", "", 0, 100},
+		{"Memory on 10,000,000, consumer", memory, sqlFunction + longBacklog, "", "", 0, 100},
 		{"Memory on 900 KB messages, relay", memory, relay + large, "", "", 0, 256},
 		{"Memory on 900 KB messages, consumer", memory, sqlFunction + large, "", "", 0, 256},
 		{"Idle, relay with its backends", idleCPU, idleRelay, "", "", 0, 1},
@@ -76,7 +78,9 @@ func (t target) row(f figures) []string {
 		bound, met = fmt.Sprintf("≤ %g", t.atMost), value <= t.atMost
 	}
 	if !met {
-		bound += " **missed**"
+		if bound += " **missed**"; ratio == number(t.atLeast+t.atMost) {
+			ratio = fmt.Sprintf("%.3f", value) // rounded, it would seem to be met
+		}
 	}
 	return []string{t.measure, t.quantity.unit(), f.spread(t.ours, t.quantity), other, ratio, bound}
 }
@@ -84,6 +88,8 @@ func (t target) row(f figures) []string {
 func (q quantity) unit() string {
 	if strings.HasPrefix(string(q), "ms ") {
 		return "ms"
+	} else if q == rate {
+		return "messages/s"
 	}
 	return string(q)
 }
@@ -99,11 +105,11 @@ func (f figures) spread(of subject, q quantity) string {
 
 // tables writes what was measured as Markdown.
 func tables(f figures) string {
-	var against, delays, costs, far, pruning [][]string
+	var against, costs, far [][]string
 	for _, t := range targets() {
 		against = append(against, t.row(f))
 	}
-	medians := func(label subject, of subject, quantities ...quantity) []string {
+	medians := func(label, of subject, quantities ...quantity) []string {
 		if len(f[of]) == 0 {
 			return nil
 		}
@@ -113,23 +119,29 @@ func tables(f figures) string {
 		}
 		return row
 	}
-	delays = [][]string{
+	delays := [][]string{
 		medians("Relay and consumer at 1,000 a second, p50", steadyBoth, topicP50, effectP50),
 		medians("Relay and consumer at 1,000 a second, p99", steadyBoth, topicP99, effectP99),
-		medians("The first message after a quiet minute", quietOurs, topicP50, effectP50),
-		medians("The same with Debezium", quietDebezium, topicP50, effectP50),
 	}
-	for _, s := range []subject{producer, producerTextbook, relay, relayDebezium, relayTextbook, sqlFunction, batchHandler, goHandler, inboxTextbook} {
+	if len(f[quietOurs]) > 0 {
+		delays = append(delays,
+			[]string{"The first message after a quiet minute", f.spread(quietOurs, topicP50), f.spread(quietOurs, effectP50)},
+			[]string{"The same with Debezium, polling every millisecond", f.spread(quietDebezium, topicP50), "-"})
+	}
+	for _, s := range []subject{
+		producer, producerTextbook, relay, relayDebezium, relayTextbook, sqlFunction, batchHandler, goHandler, inboxTextbook,
+		steadyRelay, steadyDebezium, steadyBoth,
+	} {
 		costs = append(costs, medians(s, s, serverCPU, ownCPU, walBytes, diskBytes))
-		far = append(far, medians(s, s+distant, rate))
+		if row := medians(s, s+distant, rate); row != nil {
+			far = append(far, append(row, number(f.median(s+distant, rate)/f.median(s, rate))))
+		}
 	}
-	for _, s := range []subject{relay, sqlFunction} {
-		pruning = append(pruning, medians(s, s+longBacklog, pruned))
-	}
+	pruning := [][]string{medians("Relay", relay+longBacklog, pruned), medians("Consumer", sqlFunction+longBacklog, pruned)}
 	return table("Against the targets", []string{"measure", "unit", "Onceward", "beside", "ratio", "target"}, against) +
 		table("From a commit", []string{"message", "ms to the topic", "ms to its committed effect"}, delays) +
 		table("The cost of a message", []string{"step", "database CPU, µs", "own CPU, µs", "WAL, bytes", "disk, bytes"}, costs) +
-		table("With the database a round trip away", []string{"at " + number(f.median(network, roundTrip)) + " ms", "messages a second"}, far) +
+		table("With the database a round trip away", []string{"at " + number(f.median(network, roundTrip)) + " ms", "messages/s", "share of its rate on loopback"}, far) +
 		table("Retention beside a backlog of 10,000,000", []string{"side", "% of the expired rows pruned by the end"}, pruning)
 }
 

@@ -48,7 +48,8 @@ func (b *bench) stored(ctx context.Context, topic string) (n int, err error) {
 // first messages, so no contender is charged for starting up.
 func (b *bench) arrivalRate(ctx context.Context, topic string, w workload) (float64, error) {
 	var first, last int
-	var firstAt, lastAt time.Time
+	var lastAt time.Time
+	firstAt := time.Now()
 	err := awaitCount(ctx, 10*time.Millisecond, w.messages, func() (_ int, err error) {
 		if last, err = b.stored(ctx, topic); first == 0 && last < w.messages {
 			first, firstAt = last, time.Now()

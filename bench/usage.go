@@ -87,6 +87,7 @@ func (b *bench) settle(ctx context.Context) error {
 			return err
 		}
 	}
+	b.disturbed++
 	b.say("the machine is busy with something else")
 	return nil
 }

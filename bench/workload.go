@@ -70,7 +70,9 @@ func (t *tally) add(key string, n int) error {
 		return fmt.Errorf("%w: no message %d with the key %q was sent", errVoid, n, key)
 	}
 	next := &t.next[t.keyNumber(n)]
-	if n < *next {
+	if n == *next-1 {
+		return fmt.Errorf("%w: message %d of %s came twice", errVoid, n, key)
+	} else if n < *next {
 		return fmt.Errorf("%w: message %d of %s came after message %d", errVoid, n, key, *next-1)
 	}
 	*next = n + 1
