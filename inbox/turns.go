@@ -8,6 +8,8 @@ const (
 
 	// Turns are judged on waits of at least telling, and are too slow after so many verdicts in a row.
 	telling, slowVerdicts = 15 * time.Millisecond, 4
+	// transactionWork is about what it takes to begin, claim and commit, apart from the network.
+	transactionWork = time.Millisecond
 )
 
 // turns decides whether batches run their handlers one after another. Then they
@@ -43,9 +45,9 @@ func (t *turns) prolong(now time.Time) {
 }
 
 // giveUp judges a batch of n that took its turn. It ends the turns, and returns true, if its messages
-// waited for longer than the three more round trips that each would take in a transaction of its own.
+// waited for longer than a transaction of their own would cost each: three round trips, and their work.
 func (t *turns) giveUp(now time.Time, n int, took timing) bool {
-	if took.turn/time.Duration(n) <= 3*took.begin {
+	if took.turn/time.Duration(n) <= 3*took.begin+transactionWork {
 		t.slow = 0
 	} else if took.turn >= telling {
 		t.slow++
