@@ -31,7 +31,7 @@ var conflictBackoff = retry.Backoff{First: time.Millisecond, Max: time.Second}
 // failed is the one place where the consumer tells contention, an outage and a
 // bad message apart. A message is blamed only when it fails alone, in its
 // handler, on a database that answers. It returns how long to wait before the next try.
-func (w *worker) failed(batch []*item, t terms, err error) time.Duration {
+func (w *worker) failed(batch []*item, patience time.Duration, err error) time.Duration {
 	head, lone := batch[0], len(batch) == 1
 	f, ofHandler := errors.AsType[*failure](err)
 	if !ofHandler {
@@ -54,8 +54,8 @@ func (w *worker) failed(batch []*item, t terms, err error) time.Duration {
 		}
 
 	// It may hang, so the long wait is left to a retrier, where it holds up no new message.
-	case f.overdue && lone && w.ExternalHandler == nil && t.patience < w.HandlerTimeout:
-		w.stepAside(head, 0, fmt.Errorf("%s after %s on its first run, and will now get %s", timedOut, t.patience, w.HandlerTimeout))
+	case f.overdue && lone && w.ExternalHandler == nil && patience < w.HandlerTimeout:
+		w.stepAside(head, 0, fmt.Errorf("%s after %s on its first run, and will now get %s", timedOut, patience, w.HandlerTimeout))
 
 	case said.down:
 		return w.handlerOutage("something that the handler needs is down", batch, err)
@@ -66,7 +66,7 @@ func (w *worker) failed(batch []*item, t terms, err error) time.Duration {
 
 	case pgerr.Contended(err) || !lone && f.overdue || pgerr.TimedOut(err) && (!lone || !ofHandler):
 		// Turns cure neither a handler that hangs nor a serialisation failure: the snapshot is older than the turn.
-		w.pace.contended(time.Now(), len(batch), t.inTurn, pgerr.TimedOut(err) || pgerr.Code(err) == "40P01")
+		w.pace.contended(time.Now(), len(batch), pgerr.TimedOut(err) || pgerr.Code(err) == "40P01")
 		if w.conflicts++; w.conflicts >= maxConflicts && lone && ofHandler {
 			w.stepAside(head, time.Second, err)
 			return 0

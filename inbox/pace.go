@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// slowBatch is the most time that a batch should spend in its handler. It
-	// holds its locks that long, and a stop has to wait for it.
+	// slowBatch is the most time that a batch should spend in its handler and in waiting for
+	// its turn. It holds its locks that long, and a stop has to wait for it.
 	slowBatch = 250 * time.Millisecond
 
 	// Both are below PostgreSQL's default deadlock_timeout of 1 s, so that a
@@ -61,12 +61,12 @@ func (p *pace) committed(now time.Time, n int, took timing) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.perMessage = (took.claim + took.turn + took.handler) / time.Duration(n)
-	switch {
+	switch busy := took.turn + took.handler; {
 	case took.turn > 0 && p.turns.giveUp(now, n, took):
 		p.shrink(now, 1)
-	case took.handler > slowBatch:
-		p.size = min(p.size, max(1, int(time.Duration(n)*slowBatch/took.handler)))
-	case n < p.size || took.handler > slowBatch/2 || now.Before(p.growAt):
+	case busy > slowBatch:
+		p.size = min(p.size, max(1, int(time.Duration(n)*slowBatch/busy)))
+	case n < p.size || busy > slowBatch/2 || now.Before(p.growAt):
 	case p.size == p.most:
 		p.hold = 0
 	default:
@@ -78,15 +78,12 @@ func (p *pace) committed(now time.Time, n int, took timing) {
 }
 
 // contended is told of a batch of n that gave way, and whether that may have been to another batch's locks.
-func (p *pace) contended(now time.Time, n int, inTurn, toLocks bool) {
+func (p *pace) contended(now time.Time, n int, toLocks bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if inTurn {
-		p.turns.prolong(now) // or its next try would count as the first contention again
-	} else if n > 1 && toLocks && p.turns.start(now) {
-		return
+	if n == 1 || !toLocks || !p.turns.absorb(now) {
+		p.shrink(now, max(1, n/4))
 	}
-	p.shrink(now, max(1, n/4))
 }
 
 func (p *pace) shrink(now time.Time, size int) {

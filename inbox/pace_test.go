@@ -26,7 +26,7 @@ func TestPace(t *testing.T) {
 	require.Equal(t, 50, p.batchSize(), "a batch that is not full proves nothing")
 
 	for range 3 {
-		p.contended(now, p.batchSize(), false, false)
+		p.contended(now, p.batchSize(), false)
 	}
 	require.Equal(t, 1, p.batchSize())
 
@@ -36,7 +36,7 @@ func TestPace(t *testing.T) {
 	commitFull(1000)
 	require.Equal(t, 2, p.batchSize(), "and regrows a step at a time")
 
-	p.contended(now, 2, false, false)
+	p.contended(now, 2, false)
 	now = now.Add(minHold)
 	commitFull(1)
 	require.Equal(t, 1, p.batchSize(), "a step that failed is not soon repeated")

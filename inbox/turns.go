@@ -3,8 +3,10 @@ package inbox
 import "time"
 
 const (
-	minTurns = time.Second
+	minTurns = 5 * time.Second
 	maxTurns = 30 * time.Second
+	// settling is how long batches that began before the turns can still be in the way.
+	settling = 2 * maxPatience
 
 	// Turns are judged on waits of at least telling, and are too slow after so many verdicts in a row.
 	telling, slowVerdicts = 15 * time.Millisecond, 4
@@ -16,15 +18,15 @@ const (
 // cannot deadlock with each other, however many rows they share. With a quick handler,
 // that is several times as fast as the other cure, a transaction for each message.
 type turns struct {
-	until    time.Time
-	span     time.Duration // that led to until
-	slow     int           // verdicts in a row
-	notUntil time.Time     // set when turns have proved too slow
+	since, until time.Time
+	span         time.Duration // that led to until
+	slow         int           // verdicts in a row
+	notUntil     time.Time     // set when turns have proved too slow
 }
 
-// start has batches take turns for a while, and longer if that was needed again
-// as soon as it ended. It returns false if they should not.
-func (t *turns) start(now time.Time) bool {
+// absorb has batches take turns for a while, and longer if that was needed again as
+// soon as it ended. It returns false if they should not, or if they have and it did not help.
+func (t *turns) absorb(now time.Time) bool {
 	if now.Before(t.notUntil) {
 		return false
 	}
@@ -33,15 +35,9 @@ func (t *turns) start(now time.Time) bool {
 			t.span = 0
 		}
 		t.span = min(max(4*t.span, minTurns), maxTurns)
-		t.until, t.slow = now.Add(t.span), 0
+		t.since, t.until, t.slow = now, now.Add(t.span), 0
 	}
-	return true
-}
-
-func (t *turns) prolong(now time.Time) {
-	if !now.Before(t.notUntil) {
-		t.until = now.Add(t.span)
-	}
+	return now.Sub(t.since) < settling
 }
 
 // giveUp judges a batch of n that took its turn. It ends the turns, and returns true, if its messages

@@ -16,27 +16,26 @@ func TestContentionFirstLeadsToTurns(t *testing.T) {
 	require.False(t, p.takesTurns(now))
 
 	for range 4 { // each worker's batch was under way
-		p.contended(now, 500, false, true)
+		p.contended(now, 500, true)
 	}
 	require.Equal(t, 500, p.batchSize())
 	require.True(t, p.takesTurns(now))
 
 	now = now.Add(minTurns)
 	require.False(t, p.takesTurns(now), "the contention may be over")
-	p.contended(now, 500, false, true)
+	p.contended(now, 500, true)
 	require.True(t, p.takesTurns(now.Add(3*minTurns)), "it was not, so the next try is later")
 
 	now = now.Add(time.Hour)
-	p.contended(now, 500, false, true)
+	p.contended(now, 500, true)
 	require.False(t, p.takesTurns(now.Add(minTurns)), "old contention is forgotten")
 
-	now = now.Add(2 * minTurns)
-	p.contended(now, 500, true, true)
+	now = now.Add(settling)
+	p.contended(now, 500, true)
 	require.Equal(t, 125, p.batchSize(), "turns do not help against other writers")
-	require.True(t, p.takesTurns(now), "so the next failure shrinks it too")
 
 	now = now.Add(time.Hour)
-	p.contended(now, 125, false, false)
+	p.contended(now, 125, false)
 	require.Equal(t, 31, p.batchSize(), "nor against a handler that hangs")
 	require.False(t, p.takesTurns(now))
 }
@@ -45,9 +44,9 @@ func TestASlowHandlerEndsTheTurns(t *testing.T) {
 	t.Parallel()
 	now, p := time.Now(), newPace(100)
 	p.size = 100
-	p.contended(now, 100, false, true)
+	p.contended(now, 100, true)
 	quick := timing{begin: time.Millisecond, turn: 30 * time.Millisecond, handler: 10 * time.Millisecond}
-	slow := timing{begin: 100 * time.Microsecond, turn: 300 * time.Millisecond, handler: 100 * time.Millisecond}
+	slow := timing{begin: 100 * time.Microsecond, turn: 150 * time.Millisecond, handler: 50 * time.Millisecond}
 	for range 10 {
 		p.committed(now, 100, slow)
 		p.committed(now, 100, quick)
@@ -61,7 +60,7 @@ func TestASlowHandlerEndsTheTurns(t *testing.T) {
 	require.Equal(t, 1, p.batchSize())
 
 	p.size = 8
-	p.contended(now, 8, false, true)
+	p.contended(now, 8, true)
 	require.False(t, p.takesTurns(now))
 	require.Equal(t, 2, p.batchSize())
 }

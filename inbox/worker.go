@@ -81,7 +81,7 @@ func (w *worker) step(ctx, work context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
-	if delay := w.failed(batch, t, err); delay > 0 {
+	if delay := w.failed(batch, t.patience, err); delay > 0 {
 		retry.Sleep(ctx, delay)
 	}
 }
