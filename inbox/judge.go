@@ -66,7 +66,8 @@ func (w *worker) failed(batch []*item, patience time.Duration, err error) time.D
 
 	case pgerr.Contended(err) || !lone && f.overdue || pgerr.TimedOut(err) && (!lone || !ofHandler):
 		// Turns cure neither a handler that hangs nor a serialisation failure: the snapshot is older than the turn.
-		w.pace.contended(time.Now(), len(batch), pgerr.TimedOut(err) || pgerr.Code(err) == "40P01")
+		toLocks := pgerr.TimedOut(err) || errors.Is(err, errStalled) || pgerr.Code(err) == "40P01"
+		w.pace.contended(time.Now(), len(batch), toLocks)
 		if w.conflicts++; w.conflicts >= maxConflicts && lone && ofHandler {
 			w.stepAside(head, time.Second, err)
 			return 0
