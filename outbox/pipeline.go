@@ -89,11 +89,8 @@ func (p *pipeline) read(ctx context.Context, out chan<- batch) {
 	}
 }
 
-// pollDelay grows with the time since the last message. The relay polls because
-// NOTIFY would put a server-wide lock into every producer's commit.
+// pollDelay follows an empty read, and grows with the time since the last message.
+// The relay polls because NOTIFY would put a server-wide lock into every producer's commit.
 func pollDelay(idle time.Duration) time.Duration {
-	if idle < 2*time.Millisecond { // no timer is fine enough for less than a millisecond
-		return 0
-	}
 	return min(max(idle/8, time.Millisecond), 300*time.Millisecond)
 }

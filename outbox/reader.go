@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// The horizon is sampled often while the cursor has gaps to close. Otherwise
-	// it only has to pass rows that someone else deleted.
+	// The horizon is sampled often while a gap holds the cursor's floor. Otherwise it only has to pass
+	// rows that someone else deleted: most gaps fill at once, and messages wait while it is sampled.
 	sampleOften  = 100 * time.Millisecond
 	sampleSeldom = 5 * time.Second
 
@@ -38,6 +38,7 @@ type reader struct {
 	cursor    cursor
 	horizon   horizon
 	sampledAt time.Time
+	flowedAt  time.Time // when the cursor last had no gap, or its floor rose
 	dueFrom   time.Time
 	lastRows  int // how many the last read returned
 	// scheduling holds each transaction that has stamped a scheduled message, and dueFrom when it was first seen.
@@ -90,17 +91,24 @@ func (r *reader) next(ctx context.Context) (batch, error) {
 	for i, e := range read.rows {
 		stamps[i] = e.stamp
 	}
+	floor := r.cursor.floor()
 	r.cursor = r.cursor.after(stamps, read.cutShort, r.horizon.settled)
+	if !r.cursor.hasGaps() || r.cursor.floor() > floor {
+		r.flowedAt = time.Now()
+	}
 	r.dueFrom, r.lastRows = read.until.Add(-dueLookBack), len(read.rows)
 	return read.batch, nil
 }
 
-func (r *reader) sample(ctx context.Context) error {
-	interval := sampleSeldom
-	if r.cursor.hasGaps() {
-		interval = sampleOften
+func (r *reader) sampleInterval(now time.Time) time.Duration {
+	if r.cursor.hasGaps() && now.Sub(r.flowedAt) >= sampleOften {
+		return sampleOften
 	}
-	if time.Since(r.sampledAt) < interval {
+	return sampleSeldom
+}
+
+func (r *reader) sample(ctx context.Context) error {
+	if now := time.Now(); now.Sub(r.sampledAt) < r.sampleInterval(now) {
 		return nil
 	}
 	identity, s, err := r.store.sample(ctx, r.horizon.candidate)

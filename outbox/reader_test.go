@@ -41,6 +41,27 @@ func TestReaderWaitsForAStampThatIsStillCommitting(t *testing.T) {
 	require.False(t, r.cursor.hasGaps())
 }
 
+func TestOnlyAGapThatStaysCostsSamples(t *testing.T) {
+	t.Parallel()
+	d := testenv.Database(t)
+	r := newReader(store{d.Pool, batchRows})
+	require.Empty(t, drain(t, r))
+	d.Do(insert("a", "1"))
+	d.Tx(insert("b", "2"), stampNow)
+	d.Do(insert("c", "3"))
+
+	began := time.Now()
+	_, err := r.next(t.Context())
+	require.NoError(t, err)
+	seen := time.Now()
+	require.True(t, r.cursor.hasGaps())
+	require.Equal(t, sampleSeldom, r.sampleInterval(began))
+
+	d.Do(insert("d", "4"))
+	require.Equal(t, []string{"4"}, drain(t, r))
+	require.Equal(t, sampleOften, r.sampleInterval(seen.Add(sampleOften)), "messages beyond the gap do not put it off")
+}
+
 func TestReaderWaitsForAPreparedTransaction(t *testing.T) {
 	t.Parallel()
 	d := testenv.Database(t)
