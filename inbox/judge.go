@@ -15,6 +15,8 @@ import (
 const (
 	// maxConflicts in a row make a message step aside, uncharged, for the other keys.
 	maxConflicts = 10
+	// maxStalls in a row in a batch's handler are put down to other batches.
+	maxStalls = 2
 	// maxLosses is how many connections in a row must take a message's claim, and
 	// then die in its handler, before the message is blamed.
 	maxLosses = 8
@@ -65,9 +67,10 @@ func (w *worker) failed(batch []*item, patience time.Duration, err error) time.D
 		w.park(head, err)
 
 	case pgerr.Contended(err) || !lone && f.overdue || pgerr.TimedOut(err) && (!lone || !ofHandler):
-		// Turns cure neither a handler that hangs nor a serialisation failure: the snapshot is older than the turn.
+		// Turns cure neither a handler that outlives its context nor a serialisation failure, whose snapshot is
+		// older than the turn. One that keeps stalling is slow by itself, and the group waits while it has the turn.
 		toLocks := pgerr.TimedOut(err) || errors.Is(err, errStalled) || pgerr.Code(err) == "40P01"
-		w.pace.contended(time.Now(), len(batch), toLocks)
+		w.pace.contended(time.Now(), len(batch), toLocks && (!ofHandler || w.conflicts < maxStalls))
 		if w.conflicts++; w.conflicts >= maxConflicts && lone && ofHandler {
 			w.stepAside(head, time.Second, err)
 			return 0

@@ -12,6 +12,9 @@ const (
 	telling, slowVerdicts = 15 * time.Millisecond, 4
 	// transactionWork is about what it takes to begin, claim and commit, apart from the network.
 	transactionWork = time.Millisecond
+	// A handler this quick for each message does over 3,000 a second in turns. Single
+	// transactions on shared rows hardly do more, however many workers run them.
+	quickHandler = 300 * time.Microsecond
 )
 
 // turns decides whether batches run their handlers one after another. Then they
@@ -40,10 +43,11 @@ func (t *turns) absorb(now time.Time) bool {
 	return now.Sub(t.since) < settling
 }
 
-// giveUp judges a batch of n that took its turn. It ends the turns, and returns true, if its messages
-// waited for longer than a transaction of their own would cost each: three round trips, and their work.
+// giveUp judges a batch of n that took its turn. It ends the turns, and returns true, if the handler is not quick
+// and its messages waited for longer than a transaction of their own would cost each: three round trips, and their work.
 func (t *turns) giveUp(now time.Time, n int, took timing) bool {
-	if took.turn/time.Duration(n) <= 3*took.begin+transactionWork {
+	quick := took.handler <= transactionWork+time.Duration(n)*quickHandler
+	if now.Sub(t.since) < settling || quick || took.turn/time.Duration(n) <= 3*took.begin+transactionWork {
 		t.slow = 0
 	} else if took.turn >= telling {
 		t.slow++

@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -49,6 +50,17 @@ func TestASlowHandlerEndsTheTurns(t *testing.T) {
 	slow := timing{begin: 100 * time.Microsecond, turn: 150 * time.Millisecond, handler: 50 * time.Millisecond}
 	for range 10 {
 		p.committed(now, 100, slow)
+	}
+	require.True(t, p.takesTurns(now), "batches from before the turns may be in the way")
+
+	now = now.Add(settling)
+	for range 10 {
+		p.committed(now, 100, timing{turn: 200 * time.Millisecond, handler: 8 * time.Millisecond})
+	}
+	require.True(t, p.takesTurns(now), "a long queue of quick handlers is no reason")
+
+	for range 10 {
+		p.committed(now, 100, slow)
 		p.committed(now, 100, quick)
 	}
 	require.True(t, p.takesTurns(now), "a slow batch now and then proves nothing")
@@ -63,6 +75,18 @@ func TestASlowHandlerEndsTheTurns(t *testing.T) {
 	p.contended(now, 8, true)
 	require.False(t, p.takesTurns(now))
 	require.Equal(t, 2, p.batchSize())
+}
+
+func TestASlowMessageDoesNotKeepTheTurn(t *testing.T) {
+	t.Parallel()
+	w, batch := &worker{pace: newPace(100)}, slices.Repeat([]*item{{}}, 100)
+	w.pace.size = 100
+	for range maxStalls {
+		w.failed(batch, minPatience, &failure{err: errStalled, overdue: true})
+	}
+	require.Equal(t, 100, w.pace.batchSize())
+	w.failed(batch, minPatience, &failure{err: errStalled, overdue: true})
+	require.Equal(t, 25, w.pace.batchSize())
 }
 
 func TestBatchesOfTwoProcessesTakeTurns(t *testing.T) {
