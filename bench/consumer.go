@@ -33,7 +33,7 @@ func (b *bench) consumers(ctx context.Context) error {
 		b.applying(ctx, sqlFunction, near, many, function("record_effect")),
 		b.applying(ctx, batchHandler, near, many, embedded(inbox.Consumer{BatchHandler: recordEffects})),
 		b.applying(ctx, goHandler, near, some, embedded(inbox.Consumer{Handler: recordEffect})),
-		b.applying(ctx, inboxTextbook, near, few, textbookInbox(recordEffect)),
+		b.applying(ctx, inboxTextbook, near, few, textbookInbox(recordEffect, defaultWorkers)),
 	)
 }
 

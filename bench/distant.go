@@ -42,7 +42,7 @@ func (b *bench) distantDatabase(ctx context.Context) error {
 		b.applying(ctx, sqlFunction+distant, far, many, function("record_effect")),
 		b.applying(ctx, batchHandler+distant, far, many, embedded(inbox.Consumer{BatchHandler: recordEffects})),
 		b.applying(ctx, goHandler+distant, far, some, embedded(inbox.Consumer{Handler: recordEffect})),
-		b.applying(ctx, inboxTextbook+distant, far, few, textbookInbox(recordEffect)),
+		b.applying(ctx, inboxTextbook+distant, far, few, textbookInbox(recordEffect, defaultWorkers)),
 	)
 }
 

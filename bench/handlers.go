@@ -20,9 +20,9 @@ const defaultWorkers = 4
 type consumer func(ctx context.Context, d *database, f feed) (sample, error)
 
 // function is the program "consumer" with a SQL function.
-func function(name string) consumer {
+func function(name string, args ...string) consumer {
 	return func(ctx context.Context, d *database, f feed) (sample, error) {
-		return d.consumeWith(ctx, f, d.program("consumer", d.consumerArgs(f.topic, name)...))
+		return d.consumeWith(ctx, f, d.program("consumer", append(d.consumerArgs(f.topic, name), args...)...))
 	}
 }
 

@@ -33,10 +33,9 @@ func targets() []target {
 		{"Consumer, Go batch handler", rate, batchHandler, inboxTextbook, "textbook inbox", 15, 0},
 		{"Consumer, Go handler", rate, goHandler, inboxTextbook, "textbook inbox", 5, 0},
 	}
-	for _, n := range accountCounts {
+	for _, c := range crowds {
 		for _, kind := range []subject{sqlFunction, goHandler} {
-			measure := fmt.Sprintf("Transfers, %s accounts, %s", number(float64(n)), kind)
-			list = append(list, target{measure, rate, kind.between(n), inboxTextbook.between(n), "textbook inbox", 0.9, 0})
+			list = append(list, target{"Transfers, " + string(kind.in(c)), rate, kind.in(c), inboxTextbook.in(c), "textbook inbox", 0.9, 0})
 		}
 	}
 	return append(list, []target{

@@ -61,11 +61,11 @@ func poll(ctx context.Context, tx pgx.Tx, client *kgo.Client) (int, error) {
 	return len(ids), err
 }
 
-// textbookInbox handles each message in a transaction of its own, with as many
-// connections as the consumer has workers. Each has its own partitions. It commits no offsets.
-func textbookInbox(handler inbox.Handler) consumer {
+// textbookInbox handles each message in a transaction of its own. Each worker
+// has a connection and its own partitions. It commits no offsets.
+func textbookInbox(handler inbox.Handler, workers int) consumer {
 	return func(ctx context.Context, d *database, f feed) (sample, error) {
-		pool, err := d.connect(ctx, defaultWorkers)
+		pool, err := d.connect(ctx, workers)
 		if err != nil {
 			return nil, err
 		}
@@ -75,9 +75,9 @@ func textbookInbox(handler inbox.Handler) consumer {
 			return nil, err
 		}
 		group, ctx := errgroup.WithContext(ctx)
-		for worker := range int32(defaultWorkers) {
+		for worker := range int32(workers) {
 			own, left := map[int32]kgo.Offset{}, int64(0)
-			for p := worker; p < partitions; p += defaultWorkers {
+			for p := worker; p < partitions; p += int32(workers) {
 				own[p], left = kgo.NewOffset().AtStart(), left+ends[f.topic][p].Offset
 			}
 			group.Go(func() error {

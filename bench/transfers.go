@@ -4,14 +4,19 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/onceward/onceward/inbox"
 )
 
-var accountCounts = []int{10_000, 100}
+// crowd is how many workers share how many accounts.
+type crowd struct{ accounts, workers int }
 
-func (s subject) between(accounts int) subject {
-	return subject(fmt.Sprintf("%s, %d accounts", s, accounts))
+// The last has as many workers as three processes would.
+var crowds = []crowd{{10_000, defaultWorkers}, {100, defaultWorkers}, {100, partitions}}
+
+func (s subject) in(c crowd) subject {
+	return subject(fmt.Sprintf("%s, %s accounts, %d workers", s, number(float64(c.accounts)), c.workers))
 }
 
 // transfers is the worst case for batches: messages of different keys update the same rows.
@@ -21,13 +26,13 @@ func (b *bench) transfers(ctx context.Context) error {
 		return err
 	}
 	var contenders []contender
-	for _, accounts := range accountCounts {
+	for _, crowd := range crowds {
 		add := func(name subject, c consumer) {
-			contenders = append(contenders, contender{name.between(accounts), func() (sample, error) { return b.transfer(ctx, f, accounts, c) }})
+			contenders = append(contenders, contender{name.in(crowd), func() (sample, error) { return b.transfer(ctx, f, crowd.accounts, c) }})
 		}
-		add(sqlFunction, function("record_transfer"))
-		add(goHandler, embedded(inbox.Consumer{Handler: recordTransfer}))
-		add(inboxTextbook, textbookInbox(recordTransfer))
+		add(sqlFunction, function("record_transfer", "--workers", strconv.Itoa(crowd.workers)))
+		add(goHandler, embedded(inbox.Consumer{Handler: recordTransfer, Workers: crowd.workers}))
+		add(inboxTextbook, textbookInbox(recordTransfer, crowd.workers))
 	}
 	return b.compare(contenders...)
 }
