@@ -87,7 +87,7 @@ func (d *database) checkEffects(ctx context.Context, w workload) (time.Duration,
 	var n int
 	var at, first time.Time
 	t := newTally(w)
-	rows, _ := d.Query(ctx, "SELECT key, n, at FROM effect ORDER BY at, ctid")
+	rows, _ := d.Query(ctx, "SELECT key, n, at FROM effect ORDER BY at, nth")
 	_, err := pgx.ForEachRow(rows, []any{&key, &n, &at}, func() error {
 		if t.arrived == 0 {
 			first = at

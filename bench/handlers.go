@@ -83,7 +83,7 @@ func recordEffects(ctx context.Context, tx pgx.Tx, msgs []inbox.Message) error {
 		}
 		keys[i], numbers[i] = string(m.Key), doc.N
 	}
-	_, err := tx.Exec(ctx, "INSERT INTO effect (key, n) SELECT * FROM unnest($1::text[], $2::integer[])", keys, numbers)
+	_, err := tx.Exec(ctx, "INSERT INTO effect (key, n, nth) SELECT * FROM unnest($1::text[], $2::integer[]) WITH ORDINALITY", keys, numbers)
 	return err
 }
 

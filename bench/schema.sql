@@ -29,7 +29,8 @@ CREATE TABLE debezium_outbox (
 CREATE TABLE purchase (id bigserial PRIMARY KEY, customer text NOT NULL, amount integer NOT NULL);
 
 -- Every handler leaves one row here. Its time gives both the order and the rate.
-CREATE TABLE effect (key text NOT NULL, n integer NOT NULL, at timestamptz NOT NULL DEFAULT clock_timestamp());
+-- One statement writes several rows in a microsecond, so a batch handler numbers them.
+CREATE TABLE effect (key text NOT NULL, n integer NOT NULL, at timestamptz NOT NULL DEFAULT clock_timestamp(), nth integer);
 
 CREATE FUNCTION record_effect(m onceward.message) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
