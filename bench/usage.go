@@ -44,7 +44,7 @@ func familyTime(pid int) (time.Duration, error) {
 				total += own
 			}
 		}
-		if !os.IsNotExist(err) {
+		if !os.IsNotExist(err) && !errors.Is(err, syscall.ESRCH) {
 			return total, err
 		}
 	}
