@@ -1,6 +1,7 @@
 package db_test
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -83,7 +84,7 @@ func TestCheckTellsMissingBehindAndAhead(t *testing.T) {
 	require.NoError(t, db.Migrate(t.Context(), d.Pool))
 	d.Do("DELETE FROM onceward.schema_version WHERE version_id = $1", db.Version)
 	err = db.Check(t.Context(), d.Pool)
-	require.ErrorContains(t, err, "at version 3, and this program needs version 4")
+	require.ErrorContains(t, err, fmt.Sprintf("at version %d, and this program needs version %d", db.Version-1, db.Version))
 	require.True(t, db.NeedsMigration(err))
 
 	d.Do("INSERT INTO onceward.schema_version (version_id, is_applied) VALUES (99, true)")
