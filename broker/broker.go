@@ -3,6 +3,18 @@
 // deduplication are not an adapter's job.
 package broker
 
+import "context"
+
+// Broker is what each adapter's Open returns. It is safe for concurrent use.
+type Broker interface {
+	Publisher
+	Subscriber
+	// Ping returns an error unless the broker answers.
+	Ping(ctx context.Context) error
+	// Close releases the broker's connections. Close its streams first.
+	Close()
+}
+
 // The headers that the relay adds to messages.
 const (
 	HeaderID        = "id"
@@ -10,6 +22,9 @@ const (
 	HeaderDeliverAt = "deliver_at" // the same, and only on a message that was scheduled
 	HeaderCausedAt  = "caused_at"  // the same, and only on a reply: when the message that it answers fell due
 )
+
+// HeaderTag is the header that a consumer can filter by. RocketMQ keeps it as the message's tag.
+const HeaderTag = "tag"
 
 // Message is a message as it travels. Throughout, a nil slice means absent,
 // which is not the same as empty.

@@ -8,6 +8,15 @@ import (
 
 // Subscriber reads messages from a broker.
 type Subscriber interface {
+	// Subscribe joins a group, whose members share the messages of its topics.
+	// The group gets every message that is published after it returns.
+	Subscribe(ctx context.Context, s Subscription) (Stream, error)
+}
+
+// Log is a [Subscriber] whose broker keeps messages after they are read, so that a group can be moved.
+type Log interface {
+	Subscriber
+
 	// Locate returns the position in topic of the first messages stored at or
 	// after at. The zero time asks for the topic's present end, and the Unix
 	// epoch for its beginning.
@@ -20,13 +29,14 @@ type Subscriber interface {
 	// Seek moves what the broker remembers of a group to a position from Locate.
 	// While the group has members, it fails with [ErrGroupActive].
 	Seek(ctx context.Context, group, topic string, to Position) error
-
-	// Subscribe joins a group, whose members share the messages of its topics.
-	Subscribe(ctx context.Context, s Subscription) (Stream, error)
 }
 
-// ErrGroupActive means that a group has to be stopped first.
-var ErrGroupActive = errors.New("the group still has members")
+var (
+	// ErrGroupActive means that a group has to be stopped first.
+	ErrGroupActive = errors.New("the group still has members")
+	// ErrUnsupported means that the broker cannot do what was asked, however often it is asked.
+	ErrUnsupported = errors.New("this broker cannot do that")
+)
 
 // Position maps the partitions of a topic, named as in [Run], to the next
 // offset to read. A partition that it does not name is at its beginning.
@@ -36,8 +46,12 @@ type Position map[string]int64
 type Subscription struct {
 	Group  string
 	Topics []string
-	// Saved returns the group's own record of its position in a topic. It is
-	// called whenever this member is given partitions, and each of those starts at
+	// Unordered gives up the order of keys, so that all members can read one partition.
+	Unordered bool
+	// Latest says that a new group is to skip what is stored. A [Log] has that from Saved.
+	Latest bool
+	// Saved returns the group's own record of its position in a topic. It is called
+	// whenever this member is given partitions. In a [Log], each of those starts at
 	// the earlier of that and the last acknowledgement that the broker remembers.
 	// It fails only when ctx ends.
 	Saved func(ctx context.Context, topic string) (Position, error)
@@ -55,12 +69,22 @@ type Stream interface {
 	Close(ctx context.Context) error
 }
 
+// Volatile is a [Stream] whose broker delivers nothing a second time.
+type Volatile interface {
+	Stream
+	// Drain stops receiving, and waits until all that was received is fetched and acknowledged, or ctx ends.
+	Drain(ctx context.Context)
+}
+
 // Run is one or more consecutive messages of a partition.
 type Run struct {
 	// Partition is unique among the stream's topics, and changes when a topic
 	// is deleted and made again.
 	Partition  string
 	Deliveries []Delivery
+	// Floor, if not zero, is an offset below which the whole group has finished the partition.
+	// It stands in for the deliveries' offsets where other members take messages in between.
+	Floor int64
 
 	// Ack says that the first n deliveries are finished, as are all earlier
 	// runs of the partition. It does not wait for the broker, may be called
@@ -75,8 +99,8 @@ type Run struct {
 // Delivery is a message as it was received.
 type Delivery struct {
 	Message
-	// Offset is the message's place in its partition, or -1 if the broker
-	// gives it none that a redelivery would share.
+	// Offset is the message's place in its partition, or -1 if it has none that
+	// the group could resume from. Offsets rise, but need not rise by one.
 	Offset int64
 	// Time is the broker's timestamp.
 	Time time.Time

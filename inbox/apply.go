@@ -54,7 +54,7 @@ func newApplier(c *Consumer) applier {
 }
 
 func (a *applier) identifier() identifier {
-	return identifier{group: a.Group, idFrom: a.IDFrom, asciiOnly: a.asciiOnly}
+	return identifier{group: a.Group, idFrom: a.IDFrom, asciiOnly: a.asciiOnly, unordered: a.Unordered}
 }
 
 // outcome is what a committed batch did.

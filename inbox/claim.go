@@ -62,7 +62,7 @@ func (a *applier) claim(ctx context.Context, tx pgx.Tx, batch []*item) (admissio
 	if len(c.reused) > 0 {
 		for _, it := range c.reused {
 			it.claimID = storableID(fmt.Sprintf("%s#%016x", it.ID, uint64(it.fingerprint.Int64)))
-			it.lane = parking.KeyLane(a.Group, it.Topic, it.Key, it.claimID)
+			it.lane = parking.KeyLane(a.Group, it.Topic, it.orderKey, it.claimID)
 			it.doubted(reusedID)
 		}
 		again, _ := newClaims(c.reused) // they are distinct
@@ -149,7 +149,7 @@ func (a *applier) admit(ctx context.Context, tx pgx.Tx, queries *pgx.Batch, batc
 		times  []time.Time
 	)
 	for _, it := range batch {
-		if it.Key != nil {
+		if it.orderKey != nil {
 			lanes = append(lanes, it.lane)
 		}
 	}

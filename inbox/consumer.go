@@ -59,6 +59,14 @@ type Consumer struct {
 	// Group and each of Topics are 1 to 255 bytes long.
 	Group  string
 	Topics []string
+	// Broadcast names an instance that gets every message, not a share of them.
+	// It is then a group of its own, called Group@Broadcast.
+	Broadcast string
+	// Unordered gives up the order of keys. A failed message then holds up no
+	// other, and where order takes one active reader, all instances read.
+	Unordered bool
+	// Tags, if any are given, leaves out the messages whose header "tag" is none of them.
+	Tags []string
 
 	// Set exactly one of the three handlers.
 	Handler         Handler
@@ -121,7 +129,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 	}
 	config := c.withDefaults()
 	log := config.Logger
-	watch := newWatch(c.Pool, c.Group)
+	watch := newWatch(c.Pool, config.Group)
 	starting := c.Health.Watch("starting the consumer")
 	defer starting.Close()
 
@@ -151,12 +159,13 @@ func (c *Consumer) Run(ctx context.Context) error {
 
 func transientAtStart(err error) bool {
 	if _, ofBroker := errors.AsType[position.BrokerError](err); ofBroker {
-		return !errors.Is(err, broker.ErrTopic)
+		return !errors.Is(err, broker.ErrTopic) && !errors.Is(err, broker.ErrUnsupported)
 	}
 	return pgerr.Unavailable(err) || pgerr.Contended(err)
 }
 
 func (c Consumer) withDefaults() *Consumer {
+	c.Group = position.GroupName(c.Group, c.Broadcast)
 	c.Workers, c.BatchSize = cmp.Or(c.Workers, 4), cmp.Or(c.BatchSize, 1000)
 	if c.ExternalHandler != nil {
 		c.BatchSize = 1
@@ -178,6 +187,10 @@ func (c *Consumer) validate() error {
 		return errors.New("inbox.Consumer: Subscriber is required")
 	case badName(c.Group):
 		return errors.New("inbox.Consumer: Group must be text of 1 to 255 bytes")
+	case badName(position.GroupName(c.Group, c.Broadcast)):
+		return errors.New("inbox.Consumer: Broadcast must be text, and with Group take less than 255 bytes")
+	case slices.Contains(c.Tags, ""):
+		return errors.New("inbox.Consumer: Tags holds an empty tag")
 	case len(c.Topics) == 0 || slices.ContainsFunc(c.Topics, badName):
 		return errors.New("inbox.Consumer: Topics must hold one or more names of 1 to 255 bytes")
 	case len(handlers) != 1:

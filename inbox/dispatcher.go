@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/maphash"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,7 @@ const (
 type dispatcher struct {
 	queues     []chan *item
 	identifier identifier
+	tags       []string
 
 	room    *semaphore.Weighted
 	full    atomic.Bool // while it waits for room
@@ -39,9 +41,10 @@ type dispatcher struct {
 	partitions map[string]*progress
 }
 
-func newDispatcher(workers int, identifier identifier) *dispatcher {
+func newDispatcher(workers int, identifier identifier, tags []string) *dispatcher {
 	d := &dispatcher{
 		identifier: identifier,
+		tags:       tags,
 		room:       semaphore.NewWeighted(maxHeldBytes),
 		partitions: map[string]*progress{},
 		seed:       maphash.MakeSeed(),
@@ -88,20 +91,29 @@ func (d *dispatcher) deal(ctx context.Context, fetched broker.Run, loop *health.
 	items := make([]item, len(fetched.Deliveries))
 	_ = loop.Do(time.Minute, func() error { // IDFrom is the user's code, and could hang
 		for i := range items {
-			items[i] = d.identifier.newItem(fetched.Partition, &fetched.Deliveries[i])
+			if delivery := &fetched.Deliveries[i]; d.wants(delivery) {
+				items[i] = d.identifier.newItem(fetched.Partition, delivery)
+			}
 		}
 		return nil
 	})
 	for i := range items {
 		it := &items[i]
-		it.run, it.index = r, i
+		if it.run, it.index = r, i; it.delivery == nil {
+			finish([]*item{it})
+			continue
+		}
 		select {
-		case d.queueFor(it.Key) <- it:
+		case d.queueFor(it.orderKey) <- it:
 		case <-ctx.Done():
 			return false
 		}
 	}
 	return true
+}
+
+func (d *dispatcher) wants(delivery *broker.Delivery) bool {
+	return len(d.tags) == 0 || slices.Contains(d.tags, string(delivery.Headers.Get(broker.HeaderTag)))
 }
 
 func (d *dispatcher) progressOf(partition string) *progress {

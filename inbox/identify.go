@@ -26,6 +26,7 @@ type identifier struct {
 	idFrom func(broker.Message) (string, error) // may be nil
 	// asciiOnly is for a database whose encoding cannot hold every character.
 	asciiOnly bool
+	unordered bool
 }
 
 func (i identifier) newItem(partition string, d *broker.Delivery) item {
@@ -90,7 +91,10 @@ func (i identifier) newItem(partition string, d *broker.Delivery) item {
 	if it.ID = storableID(it.ID); i.asciiOnly && strings.ContainsFunc(it.ID, beyondASCII) {
 		it.ID = hashID(it.ID)
 	}
-	it.claimID, it.lane = it.ID, parking.KeyLane(i.group, it.Topic, it.Key, it.ID)
+	if !i.unordered {
+		it.orderKey = it.Key
+	}
+	it.claimID, it.lane = it.ID, parking.KeyLane(i.group, it.Topic, it.orderKey, it.ID)
 	return it
 }
 

@@ -21,6 +21,7 @@ type item struct {
 	// No duplicate of it has an earliest that is after its origin. The two differ
 	// only for a reply, which gets a new origin each time that a handler makes it.
 	origin, earliest time.Time
+	orderKey         []byte // Key, unless order is given up
 	lane             parking.Lane
 
 	// doubt is why it may be a duplicate, if so. unfit then says that in words.

@@ -101,6 +101,9 @@ func (p *progress) advance() {
 // extend adds to the span what r has acknowledged.
 func (p *progress) extend(r *run) {
 	first, last := &r.fetched.Deliveries[0], &r.fetched.Deliveries[r.acked-1]
+	if floor := r.fetched.Floor; floor > 0 && !r.isRevoked() {
+		p.span = position.Span{Topic: first.Topic, Partition: r.fetched.Partition, First: floor, Next: floor}
+	}
 	if r.isRevoked() || first.Offset < 0 {
 		return
 	}

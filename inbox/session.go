@@ -69,7 +69,8 @@ func (c *Consumer) open(ctx context.Context, watch *watch) (*session, error) {
 		}
 	}
 	var err error
-	if s.stream, err = c.Subscriber.Subscribe(ctx, broker.Subscription{Group: c.Group, Topics: c.Topics, Saved: s.saved}); err != nil {
+	subscription := broker.Subscription{Group: c.Group, Topics: c.Topics, Unordered: c.Unordered, Latest: c.From.target.Latest, Saved: s.saved}
+	if s.stream, err = c.Subscriber.Subscribe(ctx, subscription); err != nil {
 		return nil, position.BrokerError{Err: err}
 	}
 	return s, nil
@@ -134,13 +135,16 @@ func (s *session) run(ctx context.Context) {
 	defer s.end(nil)
 	work, cancel := grace.Extend(ctx, s.Grace)
 	defer cancel()
+	if stream, ok := s.stream.(broker.Volatile); ok {
+		ctx = untilDrained(ctx, work, stream)
+	}
 	s.gate, s.brim = newGate(s.Health.Watch("handling messages")), newBrim(s.Consumer)
 	defer s.gate.loop.Close()
 	defer s.brim.loop.Close()
 	s.brim.count(ctx)
 
 	var wg sync.WaitGroup
-	s.dispatcher = newDispatcher(s.Workers, s.identifier())
+	s.dispatcher = newDispatcher(s.Workers, s.identifier(), s.Tags)
 	livePace := newPace(s.BatchSize)
 	for _, queue := range s.dispatcher.queues {
 		wg.Go(func() { s.newWorker(livePace).consume(ctx, work, queue) })
@@ -167,13 +171,26 @@ func (s *session) run(ctx context.Context) {
 	s.leave(ctx)
 }
 
+// untilDrained returns a context that outlasts ctx while the stream has messages, which would
+// not come again. In a new epoch nothing can commit, so they are left to the next session.
+func untilDrained(ctx, work context.Context, stream broker.Volatile) context.Context {
+	longer, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	context.AfterFunc(ctx, func() {
+		if !errors.Is(context.Cause(ctx), errNewEpoch) {
+			stream.Drain(work)
+		}
+		end(context.Cause(ctx))
+	})
+	return longer
+}
+
 func (s *session) leave(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
 	saving, cancel := context.WithTimeout(ctx, leaveTimeout/2)
 	defer cancel()
 	if err := errors.Join(s.savePosition(saving), s.stream.Close(ctx)); err != nil {
-		s.Logger.Warn("the last position was not saved; some messages will come again as duplicates", "error", err)
+		s.Logger.Warn("did not leave the group cleanly; messages that the broker keeps may come again as duplicates", "error", err)
 	}
 }
 

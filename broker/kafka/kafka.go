@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/broker/internal/address"
 )
 
 const clientID = "onceward"
@@ -31,14 +32,14 @@ type Broker struct {
 }
 
 var (
-	_ broker.Publisher  = (*Broker)(nil)
-	_ broker.Subscriber = (*Broker)(nil)
+	_ broker.Broker = (*Broker)(nil)
+	_ broker.Log    = (*Broker)(nil)
 )
 
 // Open returns the cluster at url, which is kafka://host:port,host:port or the
 // bare list. It does not connect. A nil log means [slog.Default].
 func Open(url string, log *slog.Logger) (*Broker, error) {
-	seeds, err := parseURL(url)
+	seeds, err := address.List(url, "kafka", "9092")
 	if err != nil {
 		return nil, fmt.Errorf("malformed Kafka URL: %w; the form is kafka://host:port,host:port", err)
 	}

@@ -19,9 +19,9 @@ import (
 // creationWait is how long the broker gets to create a topic, the first time that it is asked.
 const creationWait = 300 * time.Millisecond
 
-// lookUpTopics adds to failed the topics of msgs that are missing or forbidden.
+// lookUpTopics calls fail for the topics of msgs that are missing or forbidden.
 // Left to the client, each such topic would hold up all the others for seconds.
-func (b *Broker) lookUpTopics(ctx context.Context, msgs []broker.Message, failed map[string]error) error {
+func (b *Broker) lookUpTopics(ctx context.Context, msgs []broker.Message, fail func(topic string, err error)) error {
 	unsure := map[string]bool{}
 	for i := range msgs {
 		if topic := msgs[i].Topic; !b.producer.proven[topic] {
@@ -40,7 +40,8 @@ func (b *Broker) lookUpTopics(ctx context.Context, msgs []broker.Message, failed
 			case errors.Is(err, kerr.UnknownTopicOrPartition) && !b.missing[topic] && time.Since(began) < creationWait:
 				continue
 			default:
-				b.missing[topic], failed[topic] = true, err
+				b.missing[topic] = true
+				fail(topic, err)
 			}
 			delete(unsure, topic)
 		}

@@ -23,7 +23,7 @@ func partitionName(topic string, topicID [16]byte, partition int32) string {
 	return fmt.Sprintf("%s/%s/%d", topic, uuid.UUID(topicID), partition)
 }
 
-// Locate implements [broker.Subscriber]. A topic that does not exist yet will
+// Locate implements [broker.Log]. A topic that does not exist yet will
 // be read from its beginning.
 func (b *Broker) Locate(ctx context.Context, topic string, at time.Time) (broker.Position, error) {
 	position := broker.Position{}
@@ -48,7 +48,7 @@ func (b *Broker) Locate(ctx context.Context, topic string, at time.Time) (broker
 	})
 }
 
-// Acknowledged implements [broker.Subscriber]. Our own commits are known by their
+// Acknowledged implements [broker.Log]. Our own commits are known by their
 // metadata: the client puts its member id there, which starts with its name.
 func (b *Broker) Acknowledged(ctx context.Context, group, topic string) (foreign broker.Position, own bool, err error) {
 	foreign = broker.Position{}
@@ -71,7 +71,7 @@ func (b *Broker) Acknowledged(ctx context.Context, group, topic string) (foreign
 	return foreign, own, err
 }
 
-// Seek implements [broker.Subscriber].
+// Seek implements [broker.Log].
 func (b *Broker) Seek(ctx context.Context, group, topic string, to broker.Position) error {
 	return b.administer(ctx, topic, func(admin *kadm.Client, detail kadm.TopicDetail) error {
 		var offsets kadm.Offsets

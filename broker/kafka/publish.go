@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/broker/internal/waves"
 )
 
 // Publish implements [broker.Publisher], with an idempotent producer that
@@ -28,123 +29,59 @@ func (b *Broker) Publish(ctx context.Context, msgs []broker.Message) []error {
 			return slices.Repeat([]error{err}, len(msgs))
 		}
 	}
-	p := publication{
-		producer:     b.producer,
-		msgs:         msgs,
-		outcomes:     make([]error, len(msgs)),
-		failedKeys:   map[topicKey]int{},
-		failedTopics: map[string]error{},
-	}
-	all := make([]int, len(msgs))
-	for i := range all {
-		all[i] = i
-	}
-	p.outage = b.lookUpTopics(ctx, msgs, p.failedTopics)
-	p.send(ctx, all)
-
-	if p.outage != nil || p.spoiled {
-		b.dropProducer()
-	}
-	return p.outcomes
-}
-
-// publication is the state of one call to Publish. It names messages by their index.
-type publication struct {
-	producer *producer
-	msgs     []broker.Message
-	outcomes []error
-
-	failedKeys   map[topicKey]int // the first refused message of each key
-	failedTopics map[string]error
-	outage       error
-	// spoiled means that the client may hold the id of a deleted topic.
-	spoiled bool
-}
-
-type topicKey struct{ topic, key string }
-
-func (p *publication) send(ctx context.Context, todo []int) {
-	for len(todo) > 0 {
-		var wave []int
-		if wave, todo = p.nextWave(todo); len(wave) == 0 {
-			continue
-		}
-		outcomes, err := p.producer.flush(ctx, p.msgs, wave)
+	spoiled := false // the client may hold the id of a deleted topic
+	s := waves.New(msgs, make([]error, len(msgs)))
+	s.Next = func(todo []int) (wave, rest []int) { return b.producer.nextWave(s, todo) }
+	s.Flush = func(wave []int) ([]error, error) {
+		outcomes, err := b.producer.flush(ctx, msgs, wave)
 		if err != nil {
 			outcomes = slices.Repeat([]error{err}, len(wave))
 		}
-
-		// A rejected batch fails its innocent records too, and may only have
-		// been too large for the topic. A record is blamed when it fails alone.
-		var suspects []int
 		for n, i := range wave {
-			switch err := classify(outcomes[n]); {
-			case err == nil:
-				p.producer.proven[p.msgs[i].Topic] = true
-			case errors.Is(err, broker.ErrRefused) && len(wave) > 1:
-				suspects = append(suspects, i)
-			default:
-				p.fail(i, err)
+			if outcomes[n] = classify(outcomes[n]); outcomes[n] == nil {
+				b.producer.proven[msgs[i].Topic] = true
+			} else if errors.Is(outcomes[n], broker.ErrTopic) && !errors.Is(outcomes[n], kerr.TopicAuthorizationFailed) {
+				spoiled = true
 			}
 		}
-		p.send(ctx, suspects[:len(suspects)/2])
-		p.send(ctx, suspects[len(suspects)/2:])
+		return outcomes, nil
 	}
+	s.Outage = b.lookUpTopics(ctx, msgs, s.FailTopic)
+	s.SendAll()
+
+	if s.Outage != nil || spoiled {
+		b.dropProducer()
+	}
+	return s.Outcomes
 }
 
 // nextWave takes the longest start of todo in which records of the same key
 // are sure to succeed or fail together. That holds while the whole wave fits in
 // one batch, except on a topic that the client has yet to look up: the look-up
 // can fail for one record and succeed for the next.
-func (p *publication) nextWave(todo []int) (wave, rest []int) {
-	keys := make(map[topicKey]bool, min(len(todo), maxWaveRecords))
+func (p *producer) nextWave(s *waves.Sender, todo []int) (wave, rest []int) {
+	keys := make(map[waves.Key]bool, min(len(todo), maxWaveRecords))
 	bytes := 0
 	for n, i := range todo {
-		if err := p.obstacle(i); err != nil {
-			p.outcomes[i] = err
+		if !s.Clear(i) {
 			continue
 		}
-		m := &p.msgs[i]
+		m := &s.Msgs[i]
 		size := recordSize(m)
 		if size > batchRoom {
-			p.fail(i, fmt.Errorf("%w: it takes %d bytes, over the limit of %d", broker.ErrRefused, size, batchRoom))
+			s.Fail(i, fmt.Errorf("%w: it takes %d bytes, over the limit of %d", broker.ErrRefused, size, batchRoom))
 			continue
 		}
 		bytes += size
-		key := topicKey{m.Topic, string(m.Key)}
-		mayPart := bytes > batchRoom || !p.producer.proven[m.Topic]
-		if m.Key != nil && keys[key] && mayPart || len(wave) == maxWaveRecords {
+		key, keyed := waves.KeyOf(m)
+		mayPart := bytes > batchRoom || !p.proven[m.Topic]
+		if keyed && keys[key] && mayPart || len(wave) == maxWaveRecords {
 			return wave, todo[n:]
 		}
 		keys[key] = true
 		wave = append(wave, i)
 	}
 	return wave, nil
-}
-
-// obstacle returns the earlier failure that keeps message i from being sent.
-func (p *publication) obstacle(i int) error {
-	m := &p.msgs[i]
-	if p.outage != nil {
-		return p.outage
-	}
-	if first, ok := p.failedKeys[topicKey{m.Topic, string(m.Key)}]; ok && m.Key != nil && first < i {
-		return broker.ErrBlocked
-	}
-	return p.failedTopics[m.Topic]
-}
-
-func (p *publication) fail(i int, err error) {
-	p.outcomes[i] = err
-	switch m := &p.msgs[i]; {
-	case errors.Is(err, broker.ErrTopic):
-		p.failedTopics[m.Topic] = err
-		p.spoiled = p.spoiled || !errors.Is(err, kerr.TopicAuthorizationFailed)
-	case !errors.Is(err, broker.ErrRefused):
-		p.outage = err
-	case m.Key != nil:
-		p.failedKeys[topicKey{m.Topic, string(m.Key)}] = i
-	}
 }
 
 // classify gives an error of the client its class in the package broker.

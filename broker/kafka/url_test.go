@@ -16,9 +16,9 @@ func TestURLsAsPeopleTypeThem(t *testing.T) {
 		"kafka://my_host":         "my_host:9092",
 		"kafka://[::1]:5,[::1]":   "[::1]:5 [::1]:9092",
 	} {
-		seeds, err := parseURL(url)
+		cluster, err := Open(url, nil)
 		require.NoError(t, err, url)
-		require.Equal(t, want, strings.Join(seeds, " "))
+		require.Equal(t, want, strings.Join(cluster.seeds, " "))
 	}
 }
 

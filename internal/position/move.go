@@ -16,6 +16,7 @@ import (
 type Move struct {
 	Topic    string
 	From, To broker.Position
+	stored   broker.Log
 }
 
 const (
@@ -42,6 +43,10 @@ var forget = []string{
 
 // Plan returns the moves that take the group to target in topics, or in all of its topics if none is given.
 func (g Group) Plan(ctx context.Context, topics []string, target Target) (moves []Move, err error) {
+	stored, keeps := g.Subscriber.(broker.Log)
+	if !keeps {
+		return nil, fmt.Errorf("%w, so a group cannot be moved; `relay republish` sends messages again", errNoLog)
+	}
 	if len(topics) == 0 {
 		rows, _ := g.Pool.Query(ctx, selectTopics, g.Name) // CollectRows reports the error
 		if topics, err = pgx.CollectRows(rows, pgx.RowTo[string]); err != nil {
@@ -51,7 +56,7 @@ func (g Group) Plan(ctx context.Context, topics []string, target Target) (moves 
 		}
 	}
 	for _, topic := range topics {
-		move := Move{Topic: topic}
+		move := Move{Topic: topic, stored: stored}
 		now, started, err := g.started(ctx, topic)
 		if err != nil {
 			return nil, err
@@ -61,7 +66,7 @@ func (g Group) Plan(ctx context.Context, topics []string, target Target) (moves 
 		if move.From, err = g.Load(ctx, topic); err != nil {
 			return nil, err
 		}
-		if move.To, err = g.locate(ctx, topic, target, now); err != nil {
+		if move.To, err = locate(ctx, stored, topic, target, now); err != nil {
 			return nil, err
 		} else if len(move.To) == 0 {
 			return nil, fmt.Errorf("the broker has no topic %q", topic)
@@ -95,7 +100,7 @@ func (g Group) Reset(ctx context.Context, m Move) (discarded int, err error) {
 // move tells the broker first, which refuses if the group is running. Should the
 // rest fail, the group starts at the earlier of the two positions, and loses nothing.
 func (g Group) move(ctx context.Context, m Move, also func(pgx.Tx) error) error {
-	if err := g.Subscriber.Seek(ctx, g.Name, m.Topic, m.To); errors.Is(err, broker.ErrGroupActive) {
+	if err := m.stored.Seek(ctx, g.Name, m.Topic, m.To); errors.Is(err, broker.ErrGroupActive) {
 		return fmt.Errorf("%w: stop every consumer of %q, and allow a killed one a few seconds to drop out", err, g.Name)
 	} else if err != nil {
 		return err

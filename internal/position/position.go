@@ -23,6 +23,14 @@ type Group struct {
 	Name       string
 }
 
+// GroupName returns the name under which an instance is a group of its own, or group if there is no instance.
+func GroupName(group, instance string) string {
+	if instance == "" {
+		return group
+	}
+	return group + "@" + instance
+}
+
 // Target is a place in a topic. The zero value is its beginning.
 type Target struct {
 	Latest bool
@@ -35,6 +43,8 @@ type BrokerError struct{ Err error }
 
 func (e BrokerError) Error() string { return e.Err.Error() }
 func (e BrokerError) Unwrap() error { return e.Err }
+
+var errNoLog = fmt.Errorf("%w: it keeps no messages once they are read", broker.ErrUnsupported)
 
 const (
 	selectStarted = `SELECT now(), EXISTS (SELECT FROM onceward.subscription WHERE consumer_group = $1 AND topic = $2)`
@@ -61,15 +71,21 @@ ON CONFLICT (consumer_group, topic, partition) DO UPDATE SET next_offset = exclu
 // instances. A group that another program has run goes on where that stopped:
 // the inbox does not know the earlier messages, and would apply them again.
 func (g Group) Start(ctx context.Context, topic string, from Target, log *slog.Logger) error {
+	stored, keeps := g.Subscriber.(broker.Log)
+	if !keeps && (from.Age > 0 || !from.At.IsZero()) {
+		return BrokerError{fmt.Errorf("%w, so a group cannot start at a time or an age", errNoLog)}
+	}
 	now, started, err := g.started(ctx, topic)
 	if err != nil || started {
 		return err
+	} else if !keeps {
+		return g.storeStart(ctx, topic, nil)
 	}
-	start, err := g.locate(ctx, topic, from, now)
+	start, err := locate(ctx, stored, topic, from, now)
 	if err != nil {
 		return err
 	}
-	foreign, own, err := g.Subscriber.Acknowledged(ctx, g.Name, topic)
+	foreign, own, err := stored.Acknowledged(ctx, g.Name, topic)
 	if err != nil {
 		return BrokerError{err}
 	}
@@ -78,6 +94,10 @@ func (g Group) Start(ctx context.Context, topic string, from Target, log *slog.L
 			"to apply earlier messages again, stop the group and seek back", "topic", topic)
 	}
 	maps.Copy(start, foreign)
+	return g.storeStart(ctx, topic, start)
+}
+
+func (g Group) storeStart(ctx context.Context, topic string, start broker.Position) error {
 	partitions, offsets := columns(start)
 	return pgrun.Batch(ctx, g.Pool, "store the start", func(batch *pgx.Batch) {
 		batch.Queue(insertStart, g.Name, topic, partitions, offsets)
@@ -91,7 +111,7 @@ func (g Group) started(ctx context.Context, topic string) (now time.Time, starte
 	return now, started, err
 }
 
-func (g Group) locate(ctx context.Context, topic string, target Target, now time.Time) (broker.Position, error) {
+func locate(ctx context.Context, stored broker.Log, topic string, target Target, now time.Time) (broker.Position, error) {
 	at := target.At
 	switch {
 	case target.Latest:
@@ -102,7 +122,7 @@ func (g Group) locate(ctx context.Context, topic string, target Target, now time
 	case at.After(now):
 		return nil, fmt.Errorf("the time %s is in the future", at.Format(time.RFC3339))
 	}
-	located, err := g.Subscriber.Locate(ctx, topic, at)
+	located, err := stored.Locate(ctx, topic, at)
 	if err != nil {
 		return nil, BrokerError{err}
 	}
