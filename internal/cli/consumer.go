@@ -8,12 +8,18 @@ import (
 	"time"
 
 	"github.com/onceward/onceward/inbox"
+	"github.com/onceward/onceward/internal/position"
 	"github.com/onceward/onceward/internal/sqlfunc"
 )
 
 type groupFlag struct {
 	Group groupName `help:"Consumer group. Instances with the same group share the work." placeholder:"NAME" required:""`
+	// Instance has no default, such as the host's name: a new name is a new group, which applies every message again.
+	Instance groupName `help:"Name of an instance that runs with --broadcast." placeholder:"NAME"`
 }
+
+// group is the name under which the database knows the group.
+func (f groupFlag) group() string { return position.GroupName(string(f.Group), string(f.Instance)) }
 
 type groupName string
 
@@ -33,7 +39,10 @@ type consumerRun struct {
 	Function string     `help:"SQL function that takes one onceward.message." placeholder:"NAME" required:""`
 
 	From           targetFlag      `help:"Where a new group starts: earliest, latest, a time (2026-01-31T09:00:00Z) or an age (90m, 7d)." default:"earliest"`
-	IDFrom         idFlag          `help:"What identifies a message: header:NAME or json:FIELD. By default the header id or ce_id, else its place in the log." placeholder:"SOURCE" name:"id-from"`
+	IDFrom         idFlag          `help:"What identifies a message: header:NAME or json:FIELD.INNER, or several with commas between. By default the header id or ce_id, else the broker's own id." placeholder:"SOURCE" name:"id-from"`
+	Broadcast      bool            `help:"Give this --instance every message, not a share of them."`
+	Unordered      bool            `help:"Give up the order of keys, so that all instances read and a failed message holds up no other."`
+	Tag            tagsFlag        `help:"Take only messages whose header tag is one of these, separated by commas or ||." placeholder:"TAG,..."`
 	Payload        sqlfunc.Payload `help:"How the function gets the payload: json in m.payload, or bytes in m.payload_bytes." enum:"json,bytes" default:"json"`
 	Workers        int             `help:"Transactions open at once, up to 1000." default:"4"`
 	BatchSize      int             `help:"Most messages in one transaction, up to 100000." default:"1000"`
@@ -56,7 +65,8 @@ func (c *consumerRun) Run(ctx context.Context, env *environment) error {
 		}
 		consumer := inbox.Consumer{
 			Pool: s.pool, Subscriber: s.broker, Group: string(c.Group), Topics: c.Topic, BatchHandler: handler,
-			From: c.From.start(), IDFrom: c.IDFrom.find, Workers: c.Workers, BatchSize: c.BatchSize,
+			Broadcast: string(c.Instance), Unordered: c.Unordered, Tags: c.Tag.filter(),
+			From: c.From.start(), IDFrom: c.IDFrom.finder(), Workers: c.Workers, BatchSize: c.BatchSize,
 			HandlerTimeout: c.HandlerTimeout, MaxAttempts: c.maxAttempts(), RetryDelay: time.Duration(c.RetryDelay), MaxParked: c.MaxParked,
 			Retention: time.Duration(c.Retention), Grace: c.Grace, Health: s.health, Logger: s.log,
 		}
@@ -68,6 +78,12 @@ func (c *consumerRun) check() error {
 	switch {
 	case len(c.Topic) == 0:
 		return errors.New("--topic is empty")
+	case c.Broadcast && c.Instance == "":
+		return errors.New("--broadcast needs --instance, a name that this instance keeps when it restarts")
+	case !c.Broadcast && c.Instance != "":
+		return errors.New("--instance is only for --broadcast; instances that share the work need no name")
+	case len(c.group()) > 255:
+		return errors.New("--group and --instance must take less than 255 bytes together")
 	case c.Workers < 1 || c.Workers > inbox.MaxWorkers:
 		return fmt.Errorf("--workers must be from 1 to %d", inbox.MaxWorkers)
 	case c.BatchSize < 1 || c.BatchSize > inbox.MaxBatchSize:

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -60,25 +61,54 @@ func TestIDFrom(t *testing.T) {
 	t.Parallel()
 	m := broker.Message{
 		Headers: broker.Headers{{Name: "event", Value: []byte("e1")}},
-		Payload: []byte(`{"text": "a\u00e9", "big": 12345678901234567890, "none": null, "object": {}}`),
+		Payload: []byte(`{"text": "a\u00e9", "big": 12345678901234567890, "none": null, "object": {},
+			"a": {"b": {"c": 7}}, "x.y": "dotted", "x": {"y": "nested"}, "field": "{\"id\": \"inner\"}", "comma": "1,2"}`),
 	}
 	find := func(source string) (string, error) {
-		var flag idFlag
-		require.NoError(t, flag.UnmarshalText([]byte(source)))
-		return flag.find(m)
+		var flags struct {
+			IDFrom idFlag `name:"id"`
+		}
+		if _, err := kong.Must(&flags).Parse(strings.Split("--id="+source, " and ")); err != nil {
+			return "", err
+		}
+		return flags.IDFrom.finder()(m)
 	}
-	for source, want := range map[string]string{"header:event": "e1", "json:text": "aé", "json: big": "12345678901234567890"} {
+	for source, want := range map[string]string{
+		"header:event": "e1", "json:text": "aé", "json: big": "12345678901234567890",
+		"json:a.b.c": "7", "json:x.y": "dotted", "json:field.id": "inner",
+		"json:text, a.b.c": "aé,7", "header:event,json:text": "e1,aé", "header:event and --id=json:text": "e1,aé", "json:comma,text": `1\,2,aé`,
+	} {
 		id, err := find(source)
 		require.NoError(t, err)
 		require.Equal(t, want, id)
 	}
-	for _, source := range []string{"header:other", "json:other", "json:none", "json:object"} {
+	for _, source := range []string{"header:other", "json:other", "json:none", "json:object", "json:a.b", "json:a.c.b", "json:text.a", "json:text,other"} {
 		_, err := find(source)
 		require.ErrorContains(t, err, "is missing", source)
 	}
-	for _, source := range []string{"event", "json:", ":id", "xml:id"} {
-		require.ErrorContains(t, new(idFlag).UnmarshalText([]byte(source)), "is not header:NAME or json:FIELD", source)
+	for _, source := range []string{"event", "json:", ":id", "xml:id", "json:text,"} {
+		_, err := find(source)
+		require.ErrorContains(t, err, "is not header:NAME or json:FIELD", source)
 	}
+}
+
+func TestTagsAsPeopleTypeThem(t *testing.T) {
+	t.Parallel()
+	parse := func(args ...string) ([]string, error) {
+		var flags struct{ Tag tagsFlag }
+		_, err := kong.Must(&flags).Parse(args)
+		return flags.Tag.filter(), err
+	}
+	for _, args := range [][]string{{"--tag=a,b"}, {"--tag", "a || b"}, {"--tag=a", "--tag=b\r"}} {
+		tags, err := parse(args...)
+		require.NoError(t, err)
+		require.Equal(t, []string{"a", "b"}, tags)
+	}
+	tags, err := parse("--tag=*")
+	require.NoError(t, err)
+	require.Empty(t, tags)
+	_, err = parse("--tag= ||")
+	require.ErrorContains(t, err, "names no tag")
 }
 
 func TestDatabaseURLs(t *testing.T) {

@@ -33,7 +33,7 @@ type consumerParked struct {
 
 func (c *consumerParked) Run(ctx context.Context, env *environment) error {
 	return c.with(ctx, env, func(pool *pgxpool.Pool) error {
-		lot := parking.Lot{Pool: pool, Group: string(c.Group)}
+		lot := parking.Lot{Pool: pool, Group: c.group()}
 		if err := lot.CheckGroup(ctx); errors.Is(err, parking.ErrNoGroup) {
 			env.log.Warn(err.Error()) // not an error: it may be just starting
 		} else if err != nil {
@@ -60,10 +60,10 @@ type consumerRetry struct {
 }
 
 func (c *consumerRetry) Run(ctx context.Context, env *environment) error {
-	return c.retry(ctx, env, c.Group, c.Force || len(c.IDs) > 0)
+	return c.retry(ctx, env, c.group(), c.Force || len(c.IDs) > 0)
 }
 
-func (c *relayRetry) retry(ctx context.Context, env *environment, group groupName, vouch bool) error {
+func (c *relayRetry) retry(ctx context.Context, env *environment, group string, vouch bool) error {
 	return c.apply(ctx, env, c.databaseFlag, group, func(lot parking.Lot) error {
 		n, doubtful, err := lot.Retry(ctx, c.filter(), vouch)
 		if err != nil {
@@ -93,10 +93,10 @@ type consumerDiscard struct {
 }
 
 func (c *consumerDiscard) Run(ctx context.Context, env *environment) error {
-	return c.discard(ctx, env, c.Group)
+	return c.discard(ctx, env, c.group())
 }
 
-func (c *relayDiscard) discard(ctx context.Context, env *environment, group groupName) error {
+func (c *relayDiscard) discard(ctx context.Context, env *environment, group string) error {
 	return c.apply(ctx, env, c.databaseFlag, group, func(lot parking.Lot) error {
 		n, err := lot.Discard(ctx, c.filter())
 		if err != nil {
@@ -108,12 +108,12 @@ func (c *relayDiscard) discard(ctx context.Context, env *environment, group grou
 
 // apply makes a change, or lists what it would reach. An id that is not parked
 // is an error, but does not keep the others from being changed.
-func (c change) apply(ctx context.Context, env *environment, database databaseFlag, group groupName, do func(parking.Lot) error) error {
+func (c change) apply(ctx context.Context, env *environment, database databaseFlag, group string, do func(parking.Lot) error) error {
 	if err := c.check(); err != nil {
 		return err
 	}
 	return database.with(ctx, env, func(pool *pgxpool.Pool) error {
-		lot := parking.Lot{Pool: pool, Group: string(group)}
+		lot := parking.Lot{Pool: pool, Group: group}
 		if err := lot.CheckGroup(ctx); err != nil {
 			return err
 		}

@@ -76,7 +76,7 @@ func (f *moveFlags) move(ctx context.Context, env *environment, target position.
 		if err := ping(ctx, broker); err != nil {
 			return err
 		}
-		group := position.Group{Pool: pool, Subscriber: broker, Name: string(f.Group)}
+		group := position.Group{Pool: pool, Subscriber: broker, Name: f.group()}
 		moves, err := group.Plan(ctx, f.Topic, target)
 		if err != nil {
 			return err

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	redislog "github.com/redis/go-redis/v9/logging"
 
-	"github.com/onceward/onceward/broker/kafka"
+	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/broker/connect"
 	"github.com/onceward/onceward/db"
 	"github.com/onceward/onceward/health"
 	"github.com/onceward/onceward/internal/pgerr"
@@ -17,15 +19,16 @@ import (
 )
 
 type brokerFlag struct {
-	Broker string `help:"Broker URL: kafka://host:port,host:port." placeholder:"URL" required:""`
+	Broker string `help:"Broker URL: kafka://, amqp://, redis://, redis+pubsub:// or rocketmq://." placeholder:"URL" required:""`
 }
 
-func (f brokerFlag) open(env *environment) (*kafka.Broker, error) {
-	broker, err := kafka.Open(f.Broker, env.log)
+func (f brokerFlag) open(env *environment) (broker.Broker, error) {
+	redislog.Disable() // it would repeat errors as plain text among the JSON
+	opened, err := connect.Open(f.Broker, env.log)
 	if err != nil {
 		return nil, usageError{fmt.Errorf("--broker: %w", err)}
 	}
-	return broker, nil
+	return opened, nil
 }
 
 // serviceFlags are the flags that both run commands have.
@@ -44,7 +47,7 @@ type serviceFlags struct {
 type service struct {
 	*environment
 	pool   *pgxpool.Pool
-	broker *kafka.Broker
+	broker broker.Broker
 	health *health.Monitor
 }
 
@@ -110,7 +113,7 @@ func (s service) awaitBroker(ctx context.Context) error {
 	return retry.Forever(ctx, s.log, func() error { return ping(ctx, s.broker) })
 }
 
-func ping(ctx context.Context, broker *kafka.Broker) error {
+func ping(ctx context.Context, broker broker.Broker) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	return broker.Ping(ctx)

@@ -1,0 +1,161 @@
+// Package rabbitmq connects the relay and the consumer to RabbitMQ.
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/broker/internal/address"
+	"github.com/onceward/onceward/broker/internal/feed"
+)
+
+const (
+	// heartbeat is the least that RabbitMQ advises. A frozen reader keeps its queue for two or three times as long.
+	heartbeat   = 5 * time.Second
+	dialTimeout = 5 * time.Second
+	// maxName is the most bytes in AMQP's short strings. A longer one would end the connection.
+	maxName = 255
+)
+
+// Broker is a virtual host of RabbitMQ. It is safe for concurrent use.
+type Broker struct {
+	url, host string
+	exchange  string
+	queue     string // one that exists already, if any
+	prefetch  int
+	log       *slog.Logger
+
+	mu       sync.Mutex // held while publishing
+	producer *producer  // nil until needed, and after a fault
+}
+
+var _ broker.Broker = (*Broker)(nil)
+
+// Open returns the broker at url, which is amqp://user:password@host:port/vhost or
+// amqps://, with the options that docs/brokers.md lists. It does not connect. A nil log means [slog.Default].
+func Open(url string, log *slog.Logger) (*Broker, error) {
+	b, err := parse(url)
+	if err != nil {
+		return nil, fmt.Errorf("malformed RabbitMQ URL: %w; the form is amqp://user:password@host:port/vhost", err)
+	}
+	b.log = cmp.Or(log, slog.Default())
+	return b, nil
+}
+
+func parse(url string) (*Broker, error) {
+	u, err := address.One(url, []string{"amqp", "amqps"},
+		[]string{"exchange", "queue", "prefetch", "heartbeat", "cacertfile", "certfile", "keyfile", "server_name_indication", "auth_mechanism"})
+	if err != nil {
+		return nil, err
+	}
+	options := u.Query()
+	b := &Broker{url: u.String(), host: u.Host, exchange: cmp.Or(options.Get("exchange"), "onceward"), queue: options.Get("queue")}
+	if len(b.exchange) > maxName || len(b.queue) > maxName {
+		return nil, fmt.Errorf("the name of an exchange or a queue may take %d bytes", maxName)
+	}
+	if b.prefetch, err = strconv.Atoi(cmp.Or(options.Get("prefetch"), "1000")); err != nil || b.prefetch < 1 || b.prefetch > 2000 {
+		return nil, errors.New("prefetch must be from 1 to 2000")
+	}
+	_, err = amqp.ParseURI(b.url)
+	return b, err
+}
+
+// Ping implements [broker.Broker].
+func (b *Broker) Ping(ctx context.Context) error {
+	c, err := b.dial(ctx)
+	if err == nil {
+		c.close()
+	}
+	return err
+}
+
+// Close implements [broker.Broker].
+func (b *Broker) Close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.dropProducer()
+}
+
+// connection is never recovered by the client, after which an old delivery tag could acknowledge another message.
+type connection struct {
+	*amqp.Connection
+	socket net.Conn
+}
+
+func (b *Broker) dial(ctx context.Context) (c *connection, err error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	c = new(connection)
+	connected := func() bool { return true }
+	c.Connection, err = amqp.DialConfig(b.url, amqp.Config{
+		Heartbeat:  heartbeat,
+		FrameSize:  amqp.FrameSizeUnlimited, // so the server's limit holds
+		Properties: amqp.Table{"product": "Onceward", "connection_name": "onceward"},
+		Dial: func(network, addr string) (_ net.Conn, err error) {
+			if c.socket, err = new(net.Dialer).DialContext(ctx, network, addr); err == nil {
+				connected = context.AfterFunc(ctx, c.abort)
+			}
+			return c.socket, err
+		},
+	})
+	if !connected() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach RabbitMQ at %s: %w", b.host, err)
+	}
+	return c, nil
+}
+
+// abort ends whatever the connection is waiting for. The client's calls heed no context.
+func (c *connection) abort() { _ = c.socket.Close() }
+
+// close returns once the server has all that was sent, or has failed to say so.
+func (c *connection) close() {
+	defer time.AfterFunc(feed.Farewell, c.abort).Stop()
+	_ = c.Close()
+}
+
+// try runs a step on a channel of its own, since a refusal closes the channel.
+func (c *connection) try(step func(*amqp.Channel) error) error {
+	channel, err := c.Channel()
+	if err != nil {
+		return err
+	}
+	defer channel.Close()
+	return step(channel)
+}
+
+// declareExchange leaves one that exists as it is, whatever its type.
+func (c *connection) declareExchange(name string) error {
+	err := c.try(func(ch *amqp.Channel) error {
+		return ch.ExchangeDeclarePassive(name, amqp.ExchangeTopic, true, false, false, false, nil)
+	})
+	if code(err) == amqp.NotFound {
+		err = c.try(func(ch *amqp.Channel) error {
+			return ch.ExchangeDeclare(name, amqp.ExchangeTopic, true, false, false, false, nil)
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("declare the exchange %s: %w", name, err)
+	}
+	return nil
+}
+
+// code returns the AMQP reply code in err, or 0.
+func code(err error) int {
+	if refusal, ok := errors.AsType[*amqp.Error](err); ok {
+		return refusal.Code
+	}
+	return 0
+}

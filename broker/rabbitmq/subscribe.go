@@ -1,0 +1,173 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/broker/internal/feed"
+)
+
+const (
+	maxRun      = 250
+	maxRunBytes = 1 << 20
+)
+
+// Subscribe implements [broker.Subscriber]. It declares a quorum queue for each topic, unless the URL names a queue.
+//
+// No message is ever rejected or requeued, which would let later ones overtake
+// it. A reader that fails closes its connection, and the next gets all that it held, in order.
+func (b *Broker) Subscribe(ctx context.Context, sub broker.Subscription) (broker.Stream, error) {
+	if b.queue != "" && len(sub.Topics) > 1 {
+		return nil, fmt.Errorf("%w: the queue %s is one topic, so give it one name", broker.ErrUnsupported, b.queue)
+	} else if b.queue != "" && sub.Latest {
+		return nil, fmt.Errorf("%w: to start at the latest message, it would have to purge the queue %s", broker.ErrUnsupported, b.queue)
+	}
+	c, err := b.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.close()
+	defer context.AfterFunc(ctx, c.abort)()
+	for _, topic := range sub.Topics {
+		if _, err := b.prepare(c, sub, topic); err != nil {
+			return nil, err
+		}
+	}
+	return feed.Start(sub.Topics, func(ctx context.Context, topic string, out *feed.Outlet) error {
+		return b.read(ctx, sub, topic, out)
+	}), nil
+}
+
+func (b *Broker) read(ctx context.Context, sub broker.Subscription, topic string, out *feed.Outlet) error {
+	c, err := b.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(feed.Farewell, c.abort) })()
+
+	queue, err := b.prepare(c, sub, topic)
+	if err != nil {
+		return err
+	}
+	out.Working()
+	if b.queue != "" && !sub.Unordered {
+		if err := b.awaitTurn(ctx, c, queue); err != nil {
+			return err
+		}
+	}
+	channel, err := c.Channel()
+	if err != nil {
+		return err
+	}
+	defer channel.Close() // closing only the connection could drop the last acknowledgement
+	r := &reader{channel: channel, topic: topic, finished: feed.NewSignal()}
+	closed, cancelled := channel.NotifyClose(make(chan *amqp.Error, 1)), channel.NotifyCancel(make(chan string, 1))
+	if err := channel.Qos(b.prefetch, 0, false); err != nil {
+		return err
+	}
+	if r.deliveries, err = channel.Consume(queue, "", false, false, false, false, nil); err != nil {
+		return explainRefusal(err, "consume the queue "+queue)
+	}
+
+	ctx, revoke := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer revoke()
+	wg.Go(func() { r.deliver(ctx, sub, out) })
+	wg.Go(func() { r.acknowledge(ctx) })
+	select {
+	case <-ctx.Done():
+		return nil
+	case reason := <-closed:
+		return fmt.Errorf("RabbitMQ closed the channel: %w", reason)
+	case _, open := <-cancelled:
+		if !open {
+			return fmt.Errorf("RabbitMQ closed the channel: %w", <-closed)
+		}
+		return errors.New("RabbitMQ cancelled the consumer: its queue was deleted, or an acknowledgement took too long")
+	}
+}
+
+// reader is one channel that consumes one queue.
+type reader struct {
+	channel    *amqp.Channel
+	topic      string
+	deliveries <-chan amqp.Delivery
+
+	mu       sync.Mutex
+	tag      uint64 // of the last delivery that is finished
+	finished feed.Signal
+}
+
+func (r *reader) deliver(ctx context.Context, sub broker.Subscription, out *feed.Outlet) {
+	for first := true; ; first = false {
+		deliveries, tags := r.collect(ctx)
+		if len(deliveries) == 0 {
+			return
+		}
+		if first { // only this shows that a standby's turn has come
+			if _, err := sub.Saved(ctx, r.topic); err != nil {
+				return
+			}
+		}
+		ack := func(n int) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			if ctx.Err() == nil {
+				r.tag = max(r.tag, tags[n-1])
+				r.finished.Raise()
+			}
+		}
+		if !out.Send(ctx, broker.Run{Partition: r.topic, Deliveries: deliveries, Ack: ack}) {
+			return
+		}
+	}
+}
+
+// collect waits for a delivery, and takes with it those that have arrived. It returns none at the end.
+func (r *reader) collect(ctx context.Context) (deliveries []broker.Delivery, tags []uint64) {
+	var d amqp.Delivery
+	var open bool
+	select {
+	case d, open = <-r.deliveries:
+	case <-ctx.Done():
+	}
+	for bytes, now := 0, time.Now(); open; {
+		deliveries, tags = append(deliveries, decode(r.topic, &d, now)), append(tags, d.DeliveryTag)
+		if bytes += len(d.Body); len(tags) == maxRun || bytes >= maxRunBytes {
+			break
+		}
+		select {
+		case d, open = <-r.deliveries:
+		default:
+			open = false
+		}
+	}
+	return deliveries, tags
+}
+
+// acknowledge keeps the socket, which may block, away from the workers.
+func (r *reader) acknowledge(ctx context.Context) {
+	var sent uint64
+	for last := false; !last; {
+		select {
+		case <-r.finished:
+		case <-ctx.Done():
+			last = true
+		}
+		r.mu.Lock()
+		tag := r.tag
+		r.mu.Unlock()
+		if tag > sent {
+			_ = r.channel.Ack(tag, true) // an error closes the channel, which read reports
+			sent = tag
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package redisstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/onceward/onceward/broker"
+)
+
+// partition names one incarnation of the stream, by a key that is lost when
+// Redis loses everything. Its clock may then be behind a group's position.
+func (g group) partition(ctx context.Context) (string, error) {
+	key := "onceward:incarnation:" + g.topic
+	name, err := g.client.Get(ctx, key).Result()
+	if errors.Is(err, redis.Nil) {
+		if err = g.client.SetNX(ctx, key, uuid.NewString(), 0).Err(); err == nil {
+			name, err = g.client.Get(ctx, key).Result()
+		}
+	}
+	return g.topic + "/" + name, err
+}
+
+// administer calls f with what there is to know of a group.
+func (b *Broker) administer(ctx context.Context, name, topic string, f func(g group, s state, partition string) error) error {
+	err := b.server.With(ctx, func(client *redis.Client) error {
+		g := group{client, topic, name}
+		s, err := g.inspect(ctx, nil)
+		if err != nil {
+			return err
+		}
+		partition, err := g.partition(ctx)
+		if err != nil {
+			return err
+		}
+		return f(g, s, partition)
+	})
+	if err != nil && !errors.Is(err, broker.ErrGroupActive) {
+		return fmt.Errorf("the stream %s: %w", topic, err)
+	}
+	return err
+}
+
+// Locate implements [broker.Log]. A position is just after an entry that exists, so that its removal can be noticed.
+func (b *Broker) Locate(ctx context.Context, topic string, at time.Time) (position broker.Position, err error) {
+	err = b.administer(ctx, holder, topic, func(g group, _ state, partition string) error {
+		position = broker.Position{partition: 0}
+		end := "+"
+		if !at.IsZero() && at.UnixMilli() <= 0 {
+			return nil
+		} else if !at.IsZero() {
+			end = strconv.FormatInt(at.UnixMilli()-1, 10)
+		}
+		before, err := g.client.XRevRangeN(ctx, topic, end, "-", 1).Result()
+		if err != nil || len(before) == 0 {
+			return err
+		}
+		if position[partition] = parseID(before[0].ID).offset() + 1; position[partition] > beyond {
+			return fmt.Errorf("%w: the id %s is too high to start from", broker.ErrUnsupported, before[0].ID)
+		}
+		return nil
+	})
+	return position, err
+}
+
+// Acknowledged implements [broker.Log]. Another program's pending entries are read first, though they lie before its position.
+func (b *Broker) Acknowledged(ctx context.Context, name, topic string) (foreign broker.Position, own bool, err error) {
+	err = b.administer(ctx, name, topic, func(_ group, s state, partition string) error {
+		own = slices.ContainsFunc(s.consumers, func(c redis.XInfoConsumer) bool { return c.Name == holder })
+		if s.exists && !own {
+			foreign = broker.Position{partition: s.last.offset() + 1}
+		}
+		return nil
+	})
+	return foreign, own, err
+}
+
+// Seek implements [broker.Log]. It makes the group anew, which forgets its pending entries.
+func (b *Broker) Seek(ctx context.Context, name, topic string, to broker.Position) error {
+	return b.administer(ctx, name, topic, func(g group, s state, partition string) error {
+		if slices.ContainsFunc(s.consumers, isLive) {
+			return broker.ErrGroupActive
+		}
+		if s.exists {
+			if err := g.client.XGroupDestroy(ctx, topic, name).Err(); err != nil {
+				return err
+			}
+		}
+		return g.place(ctx, state{stream: s.stream}, idBefore(to[partition]))
+	})
+}
+
+// resume puts the group at the earlier of where it is and its saved position, and returns the id after which it goes on.
+func (m *member) resume(ctx context.Context, s state, saved int64) (entryID, error) {
+	from := idBefore(saved)
+	switch {
+	case !s.exists && (saved > beyond || parseID(s.stream.LastGeneratedID).before(from)):
+		from = entryID{} // it is not the stream that was read
+	case !s.exists:
+	case saved > beyond || !from.before(s.last) || s.trimmedPast(s.last):
+		return s.last, m.touch(ctx, holder)
+	case saved > 0 && s.trimmedPast(from):
+		if s.removed() > 0 && parseID(s.stream.FirstEntry.ID).offset() > saved {
+			m.log.Warn("the stream is trimmed past the position in the database; if that was restored from a backup, republish what came since")
+		}
+		from = entryID{}
+	}
+	return from, m.place(ctx, s, from)
+}

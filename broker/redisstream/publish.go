@@ -1,0 +1,93 @@
+package redisstream
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/broker/internal/redisconn"
+)
+
+const trimInterval = time.Second
+
+// Publish implements [broker.Publisher]. It also trims the streams that it adds to.
+func (b *Broker) Publish(ctx context.Context, msgs []broker.Message) []error {
+	return b.producer.Publish(ctx, msgs)
+}
+
+func (b *Broker) send(ctx context.Context, conn *redis.Conn, msgs []*broker.Message) error {
+	topic := msgs[0].Topic
+	_, err := redisconn.Transact(ctx, conn, func(pipe redis.Pipeliner) {
+		for _, m := range msgs {
+			pipe.Do(ctx, addCommand(m)...)
+		}
+	})
+	if err == nil && b.replicas > 0 {
+		err = b.awaitReplicas(ctx, conn)
+	}
+
+	switch full := redis.HasErrorPrefix(err, "OOM"); {
+	case b.retention < 0:
+	case full:
+		b.log.Warn("Redis is out of memory; trimming all that every group has finished, however recent")
+		b.trimmedAt[topic] = time.Now()
+		for topic := range b.trimmedAt {
+			b.trim(ctx, conn, topic, 0)
+		}
+	case err == nil && time.Since(b.trimmedAt[topic]) >= trimInterval:
+		b.trimmedAt[topic] = time.Now()
+		b.trim(ctx, conn, topic, b.retention)
+	}
+	return err
+}
+
+// awaitReplicas needs the connection that wrote. Running out of time is no error to WAIT.
+func (b *Broker) awaitReplicas(ctx context.Context, conn *redis.Conn) error {
+	got, err := conn.Wait(ctx, b.replicas, redisconn.Timeout/2).Result()
+	if err == nil && int(got) < b.replicas {
+		return fmt.Errorf("%d of the %d replicas that the URL asks for have the messages", got, b.replicas)
+	}
+	return err
+}
+
+// trim removes entries older than age that every group has finished. MAXLEN
+// would take unread and pending ones too. A stream with no group stays whole.
+func (b *Broker) trim(ctx context.Context, conn *redis.Conn, topic string, age time.Duration) {
+	keep, err := firstToKeep(ctx, conn, topic, age)
+	if err == nil && keep != (entryID{}) {
+		err = conn.XTrimMinID(ctx, topic, keep.String()).Err()
+	}
+	if err != nil && !isMissing(err) && ctx.Err() == nil {
+		b.log.Warn("could not trim the stream", "topic", topic, "error", err)
+		b.trimmedAt[topic] = time.Now().Add(time.Minute) // so that a missing permission does not flood the log
+	}
+}
+
+// firstToKeep is no later than any group's last delivered entry, by which a reader tells that it has missed nothing.
+func firstToKeep(ctx context.Context, conn *redis.Conn, topic string, age time.Duration) (entryID, error) {
+	groups, err := conn.XInfoGroups(ctx, topic).Result()
+	if err != nil || len(groups) == 0 {
+		return entryID{}, err
+	}
+	now, err := conn.Time(ctx).Result()
+	if err != nil {
+		return entryID{}, err
+	}
+	keep := entryID{ms: uint64(max(now.Add(-age).UnixMilli(), 0))}
+	for _, group := range groups {
+		pending, err := conn.XPending(ctx, topic, group.Name).Result()
+		if err != nil {
+			return entryID{}, err
+		}
+		if last := parseID(group.LastDeliveredID); last.before(keep) {
+			keep = last
+		}
+		if oldest := parseID(pending.Lower); pending.Count > 0 && oldest.before(keep) {
+			keep = oldest
+		}
+	}
+	return keep, nil
+}
