@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/onceward/onceward/internal/kafkajars"
+	"github.com/onceward/onceward/internal/jars"
 	"github.com/onceward/onceward/internal/localpg"
 	"github.com/onceward/onceward/internal/retry"
 	"github.com/onceward/onceward/internal/testenv"
@@ -140,7 +140,7 @@ func (b *bench) record(name subject, s sample) {
 // describe says what the figures were measured on.
 func (b *bench) describe() string {
 	postgres, _, _ := strings.Cut(b.postgres.Origin, " from ")
-	software := fmt.Sprintf("%s, Kafka %s, Go %s", postgres, kafkajars.Version, strings.TrimPrefix(runtime.Version(), "go"))
+	software := fmt.Sprintf("%s, Kafka %s, Go %s", postgres, jars.KafkaVersion, strings.TrimPrefix(runtime.Version(), "go"))
 	if b.debezium != nil {
 		software += ", Debezium " + b.debezium.version
 	}

@@ -18,7 +18,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/onceward/onceward/internal/kafkajars"
+	"github.com/onceward/onceward/internal/jars"
 	"github.com/onceward/onceward/internal/process"
 )
 
@@ -68,7 +68,7 @@ func (b *bench) warmDebezium(ctx context.Context) error {
 }
 
 func (z *debezium) start(ctx context.Context, kafka string) error {
-	jars, err := kafkajars.FetchProject(ctx, "debezium", debeziumPOM)
+	libraries, err := jars.Fetch(ctx, "debezium", debeziumPOM)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (z *debezium) start(ctx context.Context, kafka string) error {
 		return err
 	}
 	cmd := exec.Command("java", "-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-XX:-UsePerfData", "-Djava.io.tmpdir="+z.dir,
-		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(jars, "*"),
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(libraries, "*"),
 		"org.apache.kafka.connect.cli.ConnectStandalone", properties)
 	if z.process, err = process.Start(cmd, syscall.SIGKILL); err != nil {
 		return err

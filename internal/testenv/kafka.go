@@ -17,7 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/onceward/onceward/internal/kafkajars"
+	"github.com/onceward/onceward/internal/faultnet"
+	"github.com/onceward/onceward/internal/jars"
 	"github.com/onceward/onceward/internal/process"
 )
 
@@ -49,6 +50,23 @@ func OwnKafka(t testing.TB, properties map[string]string) *Kafka {
 	require.NoError(t, err)
 	t.Cleanup(k.Close)
 	return k
+}
+
+// ProxiedKafka starts a cluster for one test, whose URL leads through a proxy.
+func ProxiedKafka(t testing.TB) (*Kafka, *faultnet.Proxy) {
+	if docker, _ := useDocker(t.Context(), kafkaImage()); !docker && (!HasJava() || os.Getenv("ONCEWARD_TEST_SERVERS") == "fake") {
+		Missing(t, "real Kafka, since kfake cannot advertise a proxy")
+	}
+	proxy, err := faultnet.New("")
+	require.NoError(t, err)
+	t.Cleanup(proxy.Close)
+	k, port, err := placeKafka()
+	require.NoError(t, err)
+	proxy.Retarget(k.Addr)
+	require.NoError(t, k.start(port, map[string]string{"advertised.listeners": "PLAINTEXT://" + proxy.Addr()}))
+	t.Cleanup(k.Close)
+	k.URL = "kafka://" + proxy.Addr()
+	return k, proxy
 }
 
 // NewBenchKafka starts Apache Kafka as a local process whose JVM runs at full speed.
@@ -97,14 +115,18 @@ func (k *Kafka) properties() map[string]string {
 }
 
 func startKafka(changes map[string]string) (*Kafka, error) {
-	ctx := context.Background()
-	docker, err := useDocker(ctx, kafkaImage())
-	if err != nil {
-		return nil, err
-	}
 	k, port, err := placeKafka()
 	if err != nil {
 		return nil, err
+	}
+	return k, k.start(port, changes)
+}
+
+func (k *Kafka) start(port int, changes map[string]string) error {
+	ctx := context.Background()
+	docker, err := useDocker(ctx, kafkaImage())
+	if err != nil {
+		return err
 	}
 	properties := k.properties()
 	maps.Copy(properties, changes)
@@ -117,9 +139,9 @@ func startKafka(changes map[string]string) (*Kafka, error) {
 			env["KAFKA_"+strings.ToUpper(strings.ReplaceAll(name, ".", "_"))] = value
 		}
 		origin = "Apache Kafka from the image " + kafkaImage() + ", through testcontainers"
-		k.server, err = runContainer(ctx, kafkaImage(), "9092/tcp", port, testcontainers.WithEnv(env))
+		k.server, err = runContainer(ctx, kafkaImage(), map[int]int{9092: port}, testcontainers.WithEnv(env))
 	case HasJava() && os.Getenv("ONCEWARD_TEST_SERVERS") != "fake":
-		origin = "Apache Kafka " + kafkajars.Version + " from Maven Central, as a local process"
+		origin = "Apache Kafka " + jars.KafkaVersion + " from Maven Central, as a local process"
 		k.server, err = newLocalKafka(ctx, quickJVM, k.Addr, properties)
 	case inCI():
 		err = errors.New("CI needs real Kafka: Docker, or Java 17 or later with Maven")
@@ -128,14 +150,14 @@ func startKafka(changes map[string]string) (*Kafka, error) {
 		k.server, err = newFakeKafka(ctx, port, changes)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := k.await(ctx); err != nil {
 		k.Close()
-		return nil, err
+		return err
 	}
 	announce(origin)
-	return k, nil
+	return nil
 }
 
 func (k *Kafka) await(ctx context.Context) error {

@@ -12,11 +12,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"github.com/onceward/onceward/internal/kafkajars"
+	"github.com/onceward/onceward/internal/jars"
 	"github.com/onceward/onceward/internal/process"
 )
 
-// HasJava reports whether Kafka's jars can be fetched and run: that takes Maven, and Java 17 or later.
+// HasJava reports whether a server's jars can be fetched and run: that takes Maven, and Java 17 or later.
 func HasJava() bool {
 	if _, err := exec.LookPath("mvn"); err != nil {
 		return false
@@ -40,13 +40,13 @@ func KafkaTool(ctx context.Context, class string, args ...string) (*exec.Cmd, er
 }
 
 func java(ctx context.Context, jvm []string, class string, args ...string) (*exec.Cmd, error) {
-	jars, err := kafkajars.Fetch(ctx)
+	dir, err := jars.Kafka(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return exec.Command("java", slices.Concat(jvm, []string{
 		"-XX:-UsePerfData", "-Dfile.encoding=UTF-8",
-		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(jars, "*"), class,
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(dir, "*"), class,
 	}, args)...), nil
 }
 

@@ -69,7 +69,7 @@ func startPostgres(settings ...string) (*Postgres, error) {
 	for _, setting := range settings {
 		command = append(command, "-c", setting)
 	}
-	s, err := runContainer(ctx, postgresImage(), "5432/tcp", port,
+	s, err := runContainer(ctx, postgresImage(), map[int]int{5432: port},
 		testcontainers.WithEnv(map[string]string{"POSTGRES_PASSWORD": password}), testcontainers.WithCmd(command...))
 	if err != nil {
 		return nil, err

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/onceward/onceward/internal/faultnet"
-	"github.com/onceward/onceward/internal/kafkajars"
+	"github.com/onceward/onceward/internal/jars"
 )
 
 var (
@@ -56,7 +56,7 @@ func startSystem(ctx context.Context, bin string, j *journal) (*system, error) {
 		return nil, err
 	}
 	s.say("running %d relays, %d consumers, %d nodes of Kafka %s, and %s with a synchronous standby",
-		len(s.relays), len(s.consumers), len(s.kafka.nodes), kafkajars.Version, s.postgres.primary.Origin)
+		len(s.relays), len(s.consumers), len(s.kafka.nodes), jars.KafkaVersion, s.postgres.primary.Origin)
 	return s, nil
 }
 
