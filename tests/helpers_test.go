@@ -25,6 +25,8 @@ var bin string
 func TestMain(m *testing.M) {
 	if os.Getenv(mortalVariable) != "" {
 		runMortalConsumer(os.Args[1:])
+	} else if os.Getenv(plainVariable) != "" {
+		runPlainConsumer(os.Args[1:])
 	}
 	var err error
 	if bin, err = os.MkdirTemp("", "onceward-bin-"); err != nil {
@@ -69,10 +71,12 @@ func launch(t *testing.T, cmd *exec.Cmd) program {
 	return program{p, t}
 }
 
+func (p program) logged(text string) bool { return strings.Contains(p.Output(), text) }
+
 func (p program) awaitLog(text string) program {
 	p.t.Helper()
 	testenv.Eventually(p.t, "the program logs "+text, func() bool {
-		exited, found := p.Exited(), strings.Contains(p.Output(), text)
+		exited, found := p.Exited(), p.logged(text)
 		require.False(p.t, exited && !found, "it exited without logging %s", text)
 		return found
 	})
@@ -100,9 +104,10 @@ func (p program) terminate() {
 // message in the table effect, after waiting for the advisory lock that its header lock names.
 type system struct {
 	*testenv.DB
-	t     *testing.T
-	topic *testenv.Topic
-	group string
+	t      *testing.T
+	topic  *testenv.Topic // on another broker than Kafka, only its name is of use
+	broker string
+	group  string
 }
 
 const effectSchema = `
@@ -113,20 +118,25 @@ CREATE FUNCTION handle(m onceward.message) RETURNS void LANGUAGE sql AS $$
 $$`
 
 func newSystem(t *testing.T, topic *testenv.Topic) *system {
-	s := &system{DB: testenv.Database(t), t: t, topic: topic, group: testenv.Name("group")}
+	s := &system{DB: testenv.Database(t), t: t, topic: topic, broker: topic.Kafka.URL, group: testenv.Name("group")}
 	s.Do(effectSchema)
 	return s
 }
 
+// systemAt is a system on any broker. Its topic does not exist yet.
+func systemAt(t *testing.T, brokerURL string) *system {
+	return newSystem(t, (&testenv.Kafka{URL: brokerURL}).Topic(t))
+}
+
 // relay starts a relay. A flag in args replaces the usual one.
 func (s *system) relay(args ...string) program {
-	return launch(s.t, command("relay", append([]string{"run", "--database", s.URL, "--broker", s.topic.Kafka.URL}, args...)...))
+	return launch(s.t, command("relay", append([]string{"run", "--database", s.URL, "--broker", s.broker}, args...)...))
 }
 
 // consumer is like relay.
 func (s *system) consumer(args ...string) program {
 	return launch(s.t, command("consumer", append([]string{
-		"run", "--database", s.URL, "--broker", s.topic.Kafka.URL,
+		"run", "--database", s.URL, "--broker", s.broker,
 		"--group", s.group, "--topic", s.topic.Name, "--function", "handle", "--retry-delay", "10ms",
 	}, args...)...))
 }
@@ -134,6 +144,30 @@ func (s *system) consumer(args ...string) program {
 // insert is the statement that enqueues a JSON string.
 func (s *system) insert(key, text string) string {
 	return fmt.Sprintf(`INSERT INTO onceward.outbox (topic, key, payload) VALUES ('%s', '%s', '"%s"')`, s.topic.Name, key, text)
+}
+
+// started is consumer, once that has joined its group.
+func (s *system) started(args ...string) program {
+	return s.consumer(args...).awaitLog("consumer started")
+}
+
+// enqueueNumbers enqueues the numbers from first to last, over some keys.
+func (s *system) enqueueNumbers(first, last, keys int) {
+	s.Do("INSERT INTO onceward.outbox (topic, key, payload) SELECT $1, (n % $4)::text, to_json(n) FROM generate_series($2::int, $3::int) n", s.topic.Name, first, last, keys)
+}
+
+// awaitNumbers waits for the effects of the numbers from 1 to n, and checks that each came once and each key in order.
+func (s *system) awaitNumbers(n int) {
+	s.t.Helper()
+	testenv.Eventually(s.t, "the effects are there", func() bool { return s.Count("(SELECT DISTINCT payload FROM effect) e") >= n })
+	require.Equal(s.t, n, s.Count("effect"))
+	require.Zero(s.t, s.Count("(SELECT payload < lag(payload) OVER (PARTITION BY key ORDER BY seq) AS late FROM effect) e WHERE late"))
+}
+
+// awaitWaiter waits until a transaction of the system's database waits for a lock.
+func (s *system) awaitWaiter() {
+	s.t.Helper()
+	testenv.Eventually(s.t, "something waits for the lock", func() bool { return s.Count(testenv.LockWaiters) > 0 })
 }
 
 func (s *system) awaitPublished() { s.AwaitCount(0, "onceward.pending") }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"strconv"
 	"testing"
 	"time"
 
@@ -107,46 +109,68 @@ func (r *RocketMQ) Produce(t testing.TB, msgs ...*primitive.Message) {
 	}
 }
 
-// Puller returns a plain consumer that reads only what it is asked for, for the caller to shut down.
-func (r *RocketMQ) Puller(group, topic string) (rocketmq.PullConsumer, error) {
-	client, err := rocketmq.NewPullConsumer(consumer.WithNsResolver(r.Resolver()), consumer.WithGroupName(group), consumer.WithInstance(Name("plain")))
-	if err != nil {
-		return nil, err
-	}
-	if err := client.Assign(topic, nil); err != nil {
-		return nil, err
-	}
-	return client, client.Start()
+// Puller is a plain consumer that reads only what it is asked for.
+type Puller struct {
+	Queues []*primitive.MessageQueue
+	client rocketmq.PullConsumer
 }
 
-// Read calls each with all that a topic holds now, queue by queue.
-func (r *RocketMQ) Read(ctx context.Context, topic string, each func(*primitive.MessageExt) error) error {
-	client, err := r.Puller(Name("reader"), topic)
+// Puller returns one for a topic, for the caller to close.
+func (r *RocketMQ) Puller(ctx context.Context, group, topic string) (p Puller, err error) {
+	if p.Queues, err = r.Queues(ctx, topic); err != nil {
+		return p, err
+	}
+	p.client, err = rocketmq.NewPullConsumer(consumer.WithNsResolver(r.Resolver()), consumer.WithGroupName(group), consumer.WithInstance(Name("plain")))
+	if err != nil {
+		return p, err
+	}
+	if err := p.client.Assign(topic, nil); err != nil {
+		return p, err
+	}
+	return p, p.client.Start()
+}
+
+// Close shuts the client down.
+func (p Puller) Close() { _ = p.client.Shutdown() }
+
+// Stored returns how many messages the topic has had.
+func (p Puller) Stored() (n int, err error) {
+	for _, queue := range p.Queues {
+		end, err := p.client.OffsetForTimestamp(queue, math.MaxInt64)
+		if err != nil {
+			return 0, err
+		}
+		n += int(end)
+	}
+	return n, nil
+}
+
+// Read calls each with all that a queue holds now.
+func (p Puller) Read(ctx context.Context, queue primitive.MessageQueue, each func(*primitive.MessageExt) error) error {
+	end, err := p.client.OffsetForTimestamp(&queue, math.MaxInt64)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = client.Shutdown() }()
-	queues, err := r.Queues(ctx, topic)
-	if err != nil {
-		return err
-	}
-	for _, queue := range queues {
-		end, err := client.OffsetForTimestamp(queue, 1<<62)
+	for next := int64(0); next < end; {
+		result, err := p.client.PullFrom(ctx, &queue, next, 1000)
 		if err != nil {
 			return err
 		}
-		for next := int64(0); next < end; {
-			result, err := client.PullFrom(ctx, queue, next, 1000)
-			if err != nil {
+		for _, m := range result.GetMessageExts() {
+			if err := each(m); err != nil {
 				return err
 			}
-			for _, m := range result.GetMessageExts() {
-				if err := each(m); err != nil {
-					return err
-				}
-			}
-			next = result.NextBeginOffset
 		}
+		next = result.NextBeginOffset
 	}
 	return nil
+}
+
+// Commit sets a stopped group's offset in a topic's first queue, as another program would.
+func (r *RocketMQ) Commit(t testing.TB, group, topic string, offset int) {
+	puller, err := r.Puller(t.Context(), group, topic) // which creates the group
+	require.NoError(t, err)
+	puller.Close()
+	output, err := r.tool(t.Context(), "resetOffsetByTime", "-g", group, "-t", topic, "-s", "0", "-b", r.BrokerAddr, "-q", "0", "-o", strconv.Itoa(offset))
+	require.NoError(t, err, "%s", output)
 }
