@@ -52,6 +52,9 @@ WHERE (SELECT setval('onceward.flush', 1)) = 1`
 
 func scanEntries(entries *[]entry) func(pgx.Rows) error {
 	return func(rows pgx.Rows) error {
+		if err := rows.Err(); err != nil { // asking such rows for their columns would panic
+			return err
+		}
 		var (
 			e                              entry
 			topic, key, payload, headers   pgtype.DriverBytes // valid until the next row

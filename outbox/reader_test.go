@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/onceward/onceward/internal/testenv"
@@ -123,4 +124,11 @@ func TestAReadThatFindsNothingWritesNothing(t *testing.T) {
 	d := testenv.Database(t)
 	require.Empty(t, drain(t, newReader(store{d.Pool, batchRows})))
 	require.Zero(t, d.Count("onceward.flush WHERE is_called"))
+}
+
+func TestAReadThatFailsBeforeItHasColumnsIsAnError(t *testing.T) {
+	t.Parallel()
+	var batch pgx.Batch
+	batch.Queue("SELECT 1 / 0").Query(scanEntries(new([]entry)))
+	require.ErrorContains(t, testenv.Database(t).SendBatch(t.Context(), &batch).Close(), "division by zero")
 }
