@@ -1,5 +1,7 @@
 # The race detector needs a C compiler, so it is on where Go finds one.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+# RocketMQ's client has races of its own, on a flag and on a name that it writes back unchanged.
+export GOFLAGS += $(if $(RACE),-gcflags=github.com/apache/rocketmq-client-go/...=-race=false)
 TESTFLAGS ?= $(RACE) -count=1 -parallel=4 -timeout=12m $(if $(RUN),-run='$(RUN)')
 PACKAGES ?= ./...
 
@@ -15,15 +17,15 @@ demo: build ## Send 10,000 orders through both, killing each on the way
 	CGO_ENABLED=0 go build -o bin/ ./internal/demo
 	@bin/demo -bin bin
 
-chaos: build ## Check every guarantee under faults; takes MESSAGES, FAULTS and SEED
+chaos: build ## Check every guarantee under faults; takes BROKER, MESSAGES, FAULTS and SEED
 	CGO_ENABLED=0 go build -o bin/ ./tests/chaos
-	@bin/chaos -bin bin $(if $(MESSAGES),-messages $(MESSAGES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED))
+	@bin/chaos -bin bin $(if $(BROKER),-broker $(BROKER)) $(if $(MESSAGES),-messages $(MESSAGES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED))
 
 bench: build ## Measure Onceward beside its peers; takes ONLY, RUNS, SCALE and PUBLISH=1
 	CGO_ENABLED=0 go build -o bin/ ./bench
 	@bin/bench -bin bin $(if $(ONLY),-only '$(ONLY)') $(if $(RUNS),-runs $(RUNS)) $(if $(SCALE),-scale $(SCALE)) $(if $(filter 1,$(PUBLISH)),-publish docs)
 
-test: ## Run the tests on real PostgreSQL and Kafka, and say where those came from
+test: ## Run the tests on real PostgreSQL and brokers, and say where those came from
 	@report=$$(mktemp); \
 	echo "go test $(TESTFLAGS) $(PACKAGES)"; \
 	ONCEWARD_TEST_REPORT=$$report go test $(TESTFLAGS) $(PACKAGES); status=$$?; \

@@ -83,13 +83,17 @@ func randomBooking(r *rand.Rand) *booking {
 
 // plantDefects commits a poison and an oversize message, each with a healthy
 // one of its key before it and after it, and two flaky ones, which a small run might lack.
-func (b *bank) plantDefects(ctx context.Context) error {
+func (b *bank) plantDefects(ctx context.Context, oversize bool) error {
 	noise := make([]byte, topicLimit*5/4) // too large however it is compressed
 	crand.Read(noise)
 	planted := &booking{padding: base64.StdEncoding.EncodeToString(noise)}
 	planted.transfer(1, 2, 1, checker.FailsOnce, checker.FailsTwice)
 	planted.transfer(poisonAccount, oversizeAccount, 2, checker.Healthy, checker.Healthy)
-	planted.transfer(poisonAccount, oversizeAccount, 3, checker.Poison, checker.Oversize)
+	if oversize {
+		planted.transfer(poisonAccount, oversizeAccount, 3, checker.Poison, checker.Oversize)
+	} else {
+		planted.transfer(poisonAccount, oversizeAccount, 3, checker.Poison, checker.Healthy)
+	}
 	planted.transfer(poisonAccount, oversizeAccount, 4, checker.Healthy, checker.Healthy)
 	return b.book(ctx, planted)
 }

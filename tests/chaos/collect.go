@@ -18,7 +18,7 @@ func (t *trial) collect(ctx context.Context) (err error) {
 	if h.ParkedAtEnd, err = t.parked(ctx); err != nil {
 		return err
 	}
-	if h.Topic, err = t.kafka.read(ctx); err != nil {
+	if h.Topic, err = t.broker.read(ctx); err != nil {
 		return fmt.Errorf("read the topic: %w", err)
 	}
 	rows, _ := t.producer.Query(ctx, "SELECT id, account, amount, version, defect FROM ledger")

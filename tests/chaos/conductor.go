@@ -115,19 +115,17 @@ func (c *conductor) awaitFlow(ctx context.Context) (active *program, effects int
 
 // aim chooses the victim. A relay's fault goes to the active one, since the other has nothing to lose.
 func (c *conductor) aim(f fault, activeRelay *program) victim {
-	v := victim{system: c.system, name: "the primary", node: f.pick % len(c.kafka.nodes)}
+	nodes := c.broker.proxies()
+	v := victim{system: c.system, name: "the primary", node: f.pick % len(nodes)}
 	switch f.lane {
 	case relayLane:
 		v.program = activeRelay
 	case consumerLane:
 		v.program = c.consumers[f.pick%len(c.consumers)]
 	case brokerLane, brokerNetworkLane:
-		v.name, v.proxies = fmt.Sprint("kafka-", v.node+1), []*faultnet.Proxy{c.kafka.nodes[v.node].Proxy}
+		v.name, v.proxies = fmt.Sprint("node ", v.node+1), nodes[v.node:v.node+1]
 		if f.lane == brokerNetworkLane && f.pick%4 == 0 {
-			v.name, v.proxies = "all nodes", nil
-			for _, node := range c.kafka.nodes {
-				v.proxies = append(v.proxies, node.Proxy)
-			}
+			v.name, v.proxies = "all nodes", nodes
 		}
 	}
 	if v.program != nil {

@@ -57,11 +57,11 @@ var kinds = []*kind{
 	{"consumer: database connections swallowed", consumerLane, 8 * time.Second, swallow},
 	{"consumer: database acknowledgements lost", consumerLane, 3 * time.Second, dropReplies},
 
-	{"Kafka: connections cut", brokerNetworkLane, 0, cut},
-	{"Kafka: connections half open", brokerNetworkLane, 0, strand},
-	{"Kafka: connections swallowed", brokerNetworkLane, 8 * time.Second, swallow},
-	{"Kafka: acknowledgements lost", brokerNetworkLane, 3 * time.Second, dropReplies},
-	{"Kafka: broker lost", brokerLane, 8 * time.Second, loseBroker},
+	{"broker: connections cut", brokerNetworkLane, 0, cut},
+	{"broker: connections half open", brokerNetworkLane, 0, strand},
+	{"broker: connections swallowed", brokerNetworkLane, 8 * time.Second, swallow},
+	{"broker: acknowledgements lost", brokerNetworkLane, 3 * time.Second, dropReplies},
+	{"broker: node lost", brokerLane, 8 * time.Second, loseBroker},
 
 	{"PostgreSQL: crash", databaseLane, time.Second, crash},
 	{"PostgreSQL: promotion", databaseLane, 2 * time.Second, promote},
@@ -74,7 +74,7 @@ func crash(ctx context.Context, v victim, d time.Duration) error   { return v.po
 func promote(ctx context.Context, v victim, d time.Duration) error { return v.postgres.promote(ctx, d) }
 
 func loseBroker(ctx context.Context, v victim, d time.Duration) error {
-	return v.kafka.lose(ctx, v.node, d)
+	return v.broker.lose(ctx, v.node, d)
 }
 
 var (

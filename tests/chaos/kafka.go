@@ -2,30 +2,22 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/onceward/onceward/internal/faultnet"
+	"github.com/onceward/onceward/internal/jars"
 	"github.com/onceward/onceward/internal/retry"
 	"github.com/onceward/onceward/internal/testenv"
 	"github.com/onceward/onceward/tests/chaos/checker"
-)
-
-const (
-	topic      = "transfers"
-	group      = "bank"
-	partitions = 6
-
-	// topicLimit is the topic's max.message.bytes until the repair.
-	topicLimit = 512 << 10
 )
 
 // kafka is the cluster, and a plain client's view of it that no proxy disturbs.
@@ -61,7 +53,6 @@ func (k *kafka) seeds() kgo.Opt {
 	return kgo.SeedBrokers(addrs...)
 }
 
-// url leads through the proxies.
 func (k *kafka) url() string {
 	var addrs []string
 	for _, node := range k.nodes {
@@ -70,7 +61,6 @@ func (k *kafka) url() string {
 	return "kafka://" + strings.Join(addrs, ",")
 }
 
-// lose kills a node, and brings it back after a while.
 func (k *kafka) lose(ctx context.Context, node int, down time.Duration) error {
 	k.nodes[node].Crash()
 	k.keepLog(node)
@@ -78,7 +68,7 @@ func (k *kafka) lose(ctx context.Context, node int, down time.Duration) error {
 	return k.nodes[node].Restart(ctx)
 }
 
-// raiseLimit lets the oversize message in, and waits until every node knows.
+// raiseLimit waits until every node knows.
 func (k *kafka) raiseLimit(ctx context.Context) error {
 	const name = "max.message.bytes"
 	limit := strconv.Itoa(4 * topicLimit)
@@ -108,8 +98,13 @@ func (k *kafka) raiseLimit(ctx context.Context) error {
 	})
 }
 
-// lag returns how many records the group has yet to acknowledge, and how many there are.
-func (k *kafka) lag(ctx context.Context) (lag, total int, err error) {
+func (k *kafka) lag(ctx context.Context, _ *pgxpool.Pool) (int, error) {
+	lag, _, err := k.count(ctx)
+	return lag, err
+}
+
+// count returns how many records the group has yet to acknowledge, and how many there are.
+func (k *kafka) count(ctx context.Context) (lag, total int, err error) {
 	ends, err := k.admin.ListEndOffsets(ctx, topic)
 	if err := errors.Join(err, ends.Error()); err != nil {
 		return 0, 0, err
@@ -125,9 +120,8 @@ func (k *kafka) lag(ctx context.Context) (lag, total int, err error) {
 	return lag, total, nil
 }
 
-// read returns all that the topic holds.
 func (k *kafka) read(ctx context.Context) ([]checker.Message, error) {
-	_, total, err := k.lag(ctx)
+	_, total, err := k.count(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +139,13 @@ func (k *kafka) read(ctx context.Context) ([]checker.Message, error) {
 			return nil, err
 		}
 		for record := range fetches.RecordsAll() {
-			m, err := decode(record)
+			var id []byte
+			for _, header := range record.Headers {
+				if header.Key == "id" {
+					id = header.Value
+				}
+			}
+			m, err := decode(string(id), string(record.Key), record.Value)
 			if err != nil {
 				return nil, fmt.Errorf("partition %d, offset %d: %w", record.Partition, record.Offset, err)
 			}
@@ -155,20 +155,17 @@ func (k *kafka) read(ctx context.Context) ([]checker.Message, error) {
 	return messages, nil
 }
 
-func decode(record *kgo.Record) (m checker.Message, err error) {
-	if err := json.Unmarshal(record.Value, &m); err != nil {
-		return m, err
+func (k *kafka) describe() string {
+	return fmt.Sprintf("%d nodes of Kafka %s", len(k.nodes), jars.KafkaVersion)
+}
+
+func (k *kafka) limitsSize() bool { return true }
+
+func (k *kafka) proxies() (proxies []*faultnet.Proxy) {
+	for _, node := range k.nodes {
+		proxies = append(proxies, node.Proxy)
 	}
-	if m.Account, err = strconv.Atoi(string(record.Key)); err != nil {
-		return m, err
-	}
-	for _, header := range record.Headers {
-		if header.Key == "id" {
-			m.ID, err = uuid.ParseBytes(header.Value)
-			return m, err
-		}
-	}
-	return m, errors.New("no header id")
+	return proxies
 }
 
 func (k *kafka) keepLog(node int) { k.journal.log(fmt.Sprint("kafka-", node+1), k.nodes[node].Log()) }

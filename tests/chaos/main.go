@@ -18,7 +18,7 @@ import (
 )
 
 type config struct {
-	bin              string
+	bin, broker      string
 	messages, faults int
 	seed             uint64
 	keep             bool
@@ -27,12 +27,13 @@ type config struct {
 func main() {
 	var c config
 	flag.StringVar(&c.bin, "bin", "bin", "the directory that holds relay and consumer")
+	flag.StringVar(&c.broker, "broker", "kafka", "kafka, rabbitmq, redis or rocketmq")
 	flag.IntVar(&c.messages, "messages", 20_000, "how many messages to commit, at least")
 	flag.IntVar(&c.faults, "faults", len(kinds), "how many faults to inject; the default is one of each kind")
 	flag.Uint64Var(&c.seed, "seed", rand.Uint64N(1_000_000), "decides the schedule of faults")
 	flag.BoolVar(&c.keep, "keep", false, "keep the logs and the history of a run that passes")
 	flag.Parse()
-	if c.messages < 1 || c.faults < 0 || flag.NArg() > 0 {
+	if clusters[c.broker] == nil || c.messages < 1 || c.faults < 0 || flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -64,9 +65,9 @@ func run(ctx context.Context, c config) (err error) {
 			fmt.Println("The logs and any history are in", j.dir)
 		}
 	}()
-	j.say("make chaos MESSAGES=%d FAULTS=%d SEED=%d", c.messages, c.faults, c.seed)
+	j.say("make chaos BROKER=%s MESSAGES=%d FAULTS=%d SEED=%d", c.broker, c.messages, c.faults, c.seed)
 
-	s, err := startSystem(ctx, c.bin, j)
+	s, err := startSystem(ctx, c, j)
 	if err != nil {
 		return err
 	}

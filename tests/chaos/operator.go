@@ -58,7 +58,7 @@ func (s *system) repair(ctx context.Context) error {
 	if _, err := s.consumer.Exec(ctx, "INSERT INTO repair DEFAULT VALUES"); err != nil {
 		return err
 	}
-	if err := s.kafka.raiseLimit(ctx); err != nil {
+	if err := s.broker.raiseLimit(ctx); err != nil {
 		return fmt.Errorf("raise the topic's limit: %w", err)
 	}
 	for _, on := range []side{consumerSide, relaySide} {

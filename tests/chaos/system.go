@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/onceward/onceward/internal/faultnet"
-	"github.com/onceward/onceward/internal/jars"
 )
 
 var (
@@ -34,7 +33,7 @@ type system struct {
 	*journal
 	bin               string
 	postgres          postgres
-	kafka             kafka
+	broker            cluster
 	relays, consumers []*program
 
 	// direct is the way to PostgreSQL of the writers and the operator. No fault is aimed at it.
@@ -42,10 +41,10 @@ type system struct {
 	producer, consumer *pgxpool.Pool
 }
 
-func startSystem(ctx context.Context, bin string, j *journal) (*system, error) {
-	s := &system{journal: j, bin: bin, postgres: postgres{journal: j}, kafka: kafka{journal: j}}
+func startSystem(ctx context.Context, c config, j *journal) (*system, error) {
+	s := &system{journal: j, bin: c.bin, postgres: postgres{journal: j}, broker: clusters[c.broker](j)}
 	servers, starting := errgroup.WithContext(ctx)
-	servers.Go(func() error { return s.kafka.start(starting) })
+	servers.Go(func() error { return s.broker.start(starting) })
 	servers.Go(func() error { return s.startDatabases(starting) })
 	err := servers.Wait()
 	if err == nil {
@@ -55,8 +54,8 @@ func startSystem(ctx context.Context, bin string, j *journal) (*system, error) {
 		s.close()
 		return nil, err
 	}
-	s.say("running %d relays, %d consumers, %d nodes of Kafka %s, and %s with a synchronous standby",
-		len(s.relays), len(s.consumers), len(s.kafka.nodes), jars.KafkaVersion, s.postgres.primary.Origin)
+	s.say("running %d relays, %d consumers, %s, and %s with a synchronous standby",
+		len(s.relays), len(s.consumers), s.broker.describe(), s.postgres.primary.Origin)
 	return s, nil
 }
 
@@ -114,7 +113,7 @@ func (s *system) add(to *[]*program, on side, flags ...string) error {
 		return err
 	}
 	args := append([]string{
-		"run", "--database", s.postgres.url(on.database, proxy), "--broker", s.kafka.url(),
+		"run", "--database", s.postgres.url(on.database, proxy), "--broker", s.broker.url(),
 		"--database-wait", "1h", "--retry-delay", "200ms",
 	}, flags...)
 	p := &program{
@@ -142,7 +141,7 @@ func stopAll(programs []*program, signal syscall.Signal) {
 
 func (s *system) close() {
 	stopAll(slices.Concat(s.relays, s.consumers), syscall.SIGKILL)
-	s.kafka.close()
+	s.broker.close()
 	s.postgres.close()
 	for _, pool := range []*pgxpool.Pool{s.producer, s.consumer} {
 		if pool != nil {

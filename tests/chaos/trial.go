@@ -46,7 +46,7 @@ func (t *trial) run(ctx context.Context) (*checker.History, error) {
 
 // storm writes all the messages and injects all the faults.
 func (t *trial) storm(ctx context.Context) error {
-	if err := t.bank.plantDefects(ctx); err != nil {
+	if err := t.bank.plantDefects(ctx, t.broker.limitsSize()); err != nil {
 		return fmt.Errorf("plant the defects: %w", err)
 	}
 	group, ctx := errgroup.WithContext(ctx)
@@ -84,7 +84,7 @@ func (t *trial) readParked(ctx context.Context) ([]checker.Parked, error) {
 // settle waits until all that is not done is parked behind the two planted
 // messages. Connections that were left half open stay so.
 func (t *trial) settle(ctx context.Context) error {
-	t.say("the faults are over; waiting for all but the two stuck accounts")
+	t.say("the faults are over; waiting for all but the stuck accounts")
 	return await(ctx, "every message is done or parked", func(ctx context.Context) (left int, err error) {
 		behind, err := t.behind(ctx)
 		if err != nil {
@@ -130,7 +130,6 @@ func (t *trial) finish(ctx context.Context) error {
 	stopAll(t.relays, syscall.SIGTERM)
 	defer stopAll(t.consumers, syscall.SIGTERM)
 	return await(ctx, "the group has acknowledged the whole topic", func(ctx context.Context) (int, error) {
-		lag, _, err := t.kafka.lag(ctx)
-		return lag, err
+		return t.broker.lag(ctx, t.consumer)
 	})
 }
