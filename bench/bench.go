@@ -37,6 +37,7 @@ type bench struct {
 	kafka    *testenv.Kafka
 	admin    *kadm.Client
 	debezium *debezium // nil until it is needed
+	servers  []string  // the other brokers that have run
 
 	serial    int // numbers the databases and topics
 	databases map[*database]bool
@@ -138,11 +139,11 @@ func (b *bench) record(name subject, s sample) {
 }
 
 // describe says what the figures were measured on.
-func (b *bench) describe() string {
+func (b *bench) describe(others ...string) string {
 	postgres, _, _ := strings.Cut(b.postgres.Origin, " from ")
 	software := fmt.Sprintf("%s, Kafka %s, Go %s", postgres, jars.KafkaVersion, strings.TrimPrefix(runtime.Version(), "go"))
-	if b.debezium != nil {
-		software += ", Debezium " + b.debezium.version
+	for _, other := range others {
+		software += ", " + other
 	}
 	text := fmt.Sprintf("One machine ran everything: %s.\n%s. Runs of each figure: %d.\n", hardware(), software, b.runs)
 	if b.disturbed > 0 {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -29,6 +30,9 @@ type part struct {
 	measure func(*bench, context.Context) error
 }
 
+// brokersPart has results of its own, and can be published without the others.
+const brokersPart = "brokers"
+
 var parts = []part{
 	{"producer", (*bench).producers},
 	{"relay", (*bench).relays},
@@ -41,6 +45,7 @@ var parts = []part{
 	{"distant", (*bench).distantDatabase},
 	{"snapshot", (*bench).oldSnapshot},
 	{"backlog", (*bench).longBacklog},
+	{brokersPart, (*bench).brokers},
 }
 
 func main() {
@@ -87,8 +92,8 @@ func parseFlags(args []string) (c config, err error) {
 		return c, errors.New("runs must be at least 1")
 	case !(c.scale >= 0.02 && c.scale <= 10):
 		return c, errors.New("the scale must be from 0.02 to 10")
-	case c.publish != "" && (c.runs < 3 || c.scale != 1 || len(c.parts) < len(parts)):
-		return c, errors.New("only a whole benchmark can be published: every part, at scale 1, in 3 runs or more")
+	case c.publish != "" && (c.runs < 3 || c.scale != 1 || len(c.parts) < len(parts) && !slices.Equal(wanted, []string{brokersPart})):
+		return c, errors.New("only a whole benchmark can be published: every part or the brokers alone, at scale 1, in 3 runs or more")
 	}
 	return c, nil
 }
@@ -105,10 +110,21 @@ func run(ctx context.Context, c config) error {
 			return fmt.Errorf("%s: %w", p.name, err)
 		}
 	}
-	results := b.describe() + tables(b.figures)
-	fmt.Printf("\n%s\nThat took %s.\n", results, time.Since(b.began).Round(time.Second))
+	var general, byBroker string
+	if results := tables(b.figures); results != "" && b.debezium != nil {
+		general = b.describe("Debezium "+b.debezium.version) + results
+	} else if results != "" {
+		general = b.describe() + results
+	}
+	if results := brokerTable(b.figures); results != "" {
+		byBroker = b.describe(b.servers...) + results
+	}
+	fmt.Printf("\n%s\n%s\nThat took %s.\n", general, byBroker, time.Since(b.began).Round(time.Second))
 	if c.publish == "" {
 		return nil
 	}
-	return publish(c.publish, results, chart(b.figures))
+	if err := publish(c.publish, brokersBegin, byBroker); err != nil || general == "" {
+		return err
+	}
+	return errors.Join(publish(c.publish, resultsBegin, general), os.WriteFile(filepath.Join(c.publish, "performance.svg"), []byte(chart(b.figures)), 0o644))
 }

@@ -42,7 +42,7 @@ func (b *bench) drain(ctx context.Context, topic string, w workload, j job) (sam
 	}
 	s, err := b.metered(ctx, w.messages, func() (sample, error) {
 		return during(ctx, func(ctx context.Context) (sample, error) {
-			perSecond, err := b.arrivalRate(ctx, topic, w)
+			perSecond, err := arrivalRate(ctx, w, func() (int, error) { return b.stored(ctx, topic) })
 			return sample{rate: perSecond}, err
 		}, j)
 	})

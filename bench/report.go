@@ -161,23 +161,21 @@ func table(title string, head []string, rows [][]string) string {
 
 const (
 	resultsBegin = "<!-- make bench PUBLISH=1 writes from here -->\n"
+	brokersBegin = "<!-- make bench ONLY=brokers PUBLISH=1 writes from here -->\n"
 	resultsEnd   = "<!-- to here -->\n"
 )
 
-// publish replaces the results in dir/performance.md, and the chart.
-func publish(dir, results, chart string) error {
+// publish replaces the results that follow the line begin in dir/performance.md.
+func publish(dir, begin, results string) error {
 	path := filepath.Join(dir, "performance.md")
 	page, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	before, rest, _ := strings.Cut(string(page), resultsBegin)
+	before, rest, _ := strings.Cut(string(page), begin)
 	_, after, found := strings.Cut(rest, resultsEnd)
 	if !found {
-		return fmt.Errorf("%s lacks the lines %q and %q", path, resultsBegin, resultsEnd)
+		return fmt.Errorf("%s lacks the lines %q and %q", path, begin, resultsEnd)
 	}
-	if err := os.WriteFile(path, []byte(before+resultsBegin+"\n"+results+"\n"+resultsEnd+after), 0o644); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, "performance.svg"), []byte(chart), 0o644)
+	return os.WriteFile(path, []byte(before+begin+"\n"+results+"\n"+resultsEnd+after), 0o644)
 }

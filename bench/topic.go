@@ -46,12 +46,12 @@ func (b *bench) stored(ctx context.Context, topic string) (n int, err error) {
 
 // arrivalRate waits for a workload to be stored. Its clock starts with the
 // first messages, so no contender is charged for starting up.
-func (b *bench) arrivalRate(ctx context.Context, topic string, w workload) (float64, error) {
+func arrivalRate(ctx context.Context, w workload, stored func() (int, error)) (float64, error) {
 	var first, last int
 	var lastAt time.Time
 	firstAt := time.Now()
 	err := awaitCount(ctx, 10*time.Millisecond, w.messages, func() (_ int, err error) {
-		if last, err = b.stored(ctx, topic); first == 0 && last < w.messages {
+		if last, err = stored(); first == 0 && last < w.messages {
 			first, firstAt = last, time.Now()
 		}
 		lastAt = time.Now()

@@ -63,7 +63,7 @@ func parse(url string) (*Broker, error) {
 	if len(b.exchange) > maxName || len(b.queue) > maxName {
 		return nil, fmt.Errorf("the name of an exchange or a queue may take %d bytes", maxName)
 	}
-	if b.prefetch, err = strconv.Atoi(cmp.Or(options.Get("prefetch"), "1000")); err != nil || b.prefetch < 1 || b.prefetch > 2000 {
+	if b.prefetch, err = strconv.Atoi(cmp.Or(options.Get("prefetch"), "2000")); err != nil || b.prefetch < 1 || b.prefetch > 2000 {
 		return nil, errors.New("prefetch must be from 1 to 2000")
 	}
 	_, err = amqp.ParseURI(b.url)

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	maxRun      = 250
 	maxRunBytes = 1 << 20
+	// A run ends when lullTime brings fewer deliveries than busyCount.
+	lullTime, busyCount = 2 * time.Millisecond, 10
 )
 
 // Subscribe implements [broker.Subscriber]. It declares a quorum queue for each topic, unless the URL names a queue.
@@ -67,7 +68,7 @@ func (b *Broker) read(ctx context.Context, sub broker.Subscription, topic string
 		return err
 	}
 	defer channel.Close() // closing only the connection could drop the last acknowledgement
-	r := &reader{channel: channel, topic: topic, finished: feed.NewSignal()}
+	r := &reader{channel: channel, topic: topic, maxRun: max(b.prefetch/2, 1), finished: feed.NewSignal()}
 	closed, cancelled := channel.NotifyClose(make(chan *amqp.Error, 1)), channel.NotifyCancel(make(chan string, 1))
 	if err := channel.Qos(b.prefetch, 0, false); err != nil {
 		return err
@@ -99,6 +100,7 @@ func (b *Broker) read(ctx context.Context, sub broker.Subscription, topic string
 type reader struct {
 	channel    *amqp.Channel
 	topic      string
+	maxRun     int
 	deliveries <-chan amqp.Delivery
 
 	mu       sync.Mutex
@@ -131,7 +133,9 @@ func (r *reader) deliver(ctx context.Context, sub broker.Subscription, out *feed
 	}
 }
 
-// collect waits for a delivery, and takes with it those that have arrived. It returns none at the end.
+// collect waits for a delivery, and takes with it those that follow closely. It returns none at the end.
+//
+// Deliveries come one by one. Passed on like that, they would make the inbox's transactions small and dear.
 func (r *reader) collect(ctx context.Context) (deliveries []broker.Delivery, tags []uint64) {
 	var d amqp.Delivery
 	var open bool
@@ -139,15 +143,23 @@ func (r *reader) collect(ctx context.Context) (deliveries []broker.Delivery, tag
 	case d, open = <-r.deliveries:
 	case <-ctx.Done():
 	}
-	for bytes, now := 0, time.Now(); open; {
-		deliveries, tags = append(deliveries, decode(r.topic, &d, now)), append(tags, d.DeliveryTag)
-		if bytes += len(d.Body); len(tags) == maxRun || bytes >= maxRunBytes {
+	lull := time.NewTicker(lullTime)
+	defer lull.Stop()
+	for bytes, atLastTick, began := 0, 1, time.Now(); open; {
+		deliveries, tags = append(deliveries, decode(r.topic, &d, began)), append(tags, d.DeliveryTag)
+		if bytes += len(d.Body); len(tags) == r.maxRun || bytes >= maxRunBytes {
 			break
 		}
-		select {
-		case d, open = <-r.deliveries:
-		default:
-			open = false
+		for waiting := true; waiting; {
+			select {
+			case d, open = <-r.deliveries:
+				waiting = false
+			case <-lull.C:
+				if len(tags)-atLastTick < busyCount {
+					return deliveries, tags
+				}
+				atLastTick = len(tags)
+			}
 		}
 	}
 	return deliveries, tags

@@ -124,7 +124,11 @@ func (g group) place(ctx context.Context, s state, id entryID) error {
 
 // touch creates a consumer or resets its idle time, by reading its pending entries after the last possible id.
 func (g group) touch(ctx context.Context, consumer string) error {
-	return g.client.Do(ctx, "XREADGROUP", "GROUP", g.name, consumer, "COUNT", 1, "STREAMS", g.topic, "18446744073709551615-0").Err()
+	return g.client.Do(ctx, g.touchCommand(consumer)...).Err()
+}
+
+func (g group) touchCommand(consumer string) []any {
+	return []any{"XREADGROUP", "GROUP", g.name, consumer, "COUNT", 1, "STREAMS", g.topic, "18446744073709551615-0"}
 }
 
 // claimed is one step through a group's pending entries.

@@ -96,16 +96,22 @@ func (b *Broker) Seek(ctx context.Context, name, topic string, to broker.Positio
 	})
 }
 
+// create makes a group that is new, or that Redis has lost, at its saved position.
+func (g group) create(ctx context.Context, s state, saved int64) error {
+	from := idBefore(saved)
+	if saved > beyond || parseID(s.stream.LastGeneratedID).before(from) {
+		from = entryID{} // it is not the stream that was read
+	}
+	return g.place(ctx, s, from)
+}
+
 // resume puts the group at the earlier of where it is and its saved position, and returns the id after which it goes on.
 func (m *member) resume(ctx context.Context, s state, saved int64) (entryID, error) {
 	from := idBefore(saved)
-	switch {
-	case !s.exists && (saved > beyond || parseID(s.stream.LastGeneratedID).before(from)):
-		from = entryID{} // it is not the stream that was read
-	case !s.exists:
-	case saved > beyond || !from.before(s.last) || s.trimmedPast(s.last):
+	if saved > beyond || !from.before(s.last) || s.trimmedPast(s.last) {
 		return s.last, m.touch(ctx, holder)
-	case saved > 0 && s.trimmedPast(from):
+	}
+	if saved > 0 && s.trimmedPast(from) {
 		if s.removed() > 0 && parseID(s.stream.FirstEntry.ID).offset() > saved {
 			m.log.Warn("the stream is trimmed past the position in the database; if that was restored from a backup, republish what came since")
 		}

@@ -115,36 +115,45 @@ func (m *member) isRival(c redis.XInfoConsumer) bool {
 
 // join waits for the member's turn, and returns the id after which the group goes on.
 func (m *member) join(ctx context.Context) (entryID, error) {
-	if err := m.standBy(ctx); err != nil {
-		return entryID{}, err
+	for {
+		if err := m.standBy(ctx); err != nil {
+			return entryID{}, err
+		}
+		position, err := m.sub.Saved(ctx, m.topic)
+		if err != nil {
+			return entryID{}, err
+		}
+		if m.partitionName, err = m.partition(ctx); err != nil {
+			return entryID{}, err
+		}
+		saved, known := position[m.partitionName]
+		// Of two that join at once, the later sees the earlier.
+		s, err := m.inspect(ctx, func(pipe redis.Pipeliner) { pipe.Do(ctx, m.touchCommand(m.consumer)...) })
+		switch m.saved = saved; {
+		case err != nil:
+		case !s.exists:
+			if !known && len(position) > 0 {
+				m.log.Warn("Redis has lost the stream; anything that the group had not read of it is gone, and can be republished")
+			}
+			err = m.create(ctx, s, saved)
+		case slices.ContainsFunc(s.consumers, m.isRival):
+			err = m.client.XGroupDelConsumer(ctx, m.topic, m.name, m.consumer).Err()
+		default:
+			m.forgetOldMembers(ctx, s)
+			return m.resume(ctx, s, saved)
+		}
+		if err != nil {
+			return entryID{}, fmt.Errorf("join the group: %w", err)
+		}
 	}
-	position, err := m.sub.Saved(ctx, m.topic)
-	if err != nil {
-		return entryID{}, err
-	}
-	s, err := m.inspect(ctx, nil)
-	if err != nil {
-		return entryID{}, err
-	} else if slices.ContainsFunc(s.consumers, m.isRival) { // it was quicker
-		return m.join(ctx)
-	}
-	if m.partitionName, err = m.partition(ctx); err != nil {
-		return entryID{}, err
-	}
-	saved, known := position[m.partitionName]
-	if m.saved = saved; !known && len(position) > 0 && !s.exists {
-		m.log.Warn("Redis has lost the stream; anything that the group had not read of it is gone, and can be republished")
-	}
-	from, err := m.resume(ctx, s, saved)
-	if err != nil {
-		return from, fmt.Errorf("place the group: %w", err)
-	}
+}
+
+func (m *member) forgetOldMembers(ctx context.Context, s state) {
 	for _, c := range s.consumers {
 		if c.Pending == 0 && c.Idle > forgotten && strings.HasPrefix(c.Name, holder+"-") {
 			_ = m.client.XGroupDelConsumer(ctx, m.topic, m.name, c.Name).Err() // the next to join tries again
 		}
 	}
-	return from, m.touch(ctx, m.consumer)
 }
 
 func (m *member) standBy(ctx context.Context) error {

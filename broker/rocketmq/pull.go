@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// maxPull is cut down by the broker, by default to 32 messages and 256 KB.
-	maxPull       = 1000
-	probeInterval = time.Second
+	// By default the broker answers a pull with at most 32 messages and 256 KB.
+	maxRun, maxRunBytes = 500, 256 << 10
+	probeInterval       = time.Second
 )
 
 // puller reads one queue.
@@ -24,6 +24,10 @@ type puller struct {
 	queue primitive.MessageQueue
 	name  string // the topic's, as the consumer knows it
 	log   *slog.Logger
+
+	position int64
+	known    bool      // the group has been there, so what is missing after it is a gap
+	foundAt  time.Time // when a pull last found messages
 }
 
 func (p *puller) run(ctx context.Context, sub broker.Subscription, out *feed.Outlet) error {
@@ -32,48 +36,57 @@ func (p *puller) run(ctx context.Context, sub broker.Subscription, out *feed.Out
 		return err
 	}
 	partition := partitionName(p.name, &p.queue)
-	position, known := saved[partition]
-	for lastAt := (time.Time{}); ; {
-		next := nextNumber(position)
-		result, err := p.pull(ctx, next, maxPull)
-		if err != nil {
-			return err
-		}
-		found := result.GetMessageExts()
-		replaced := result.MaxOffset < next
-		if !replaced && time.Since(lastAt) > probeInterval {
-			if replaced, err = p.isReplaced(ctx, position); err != nil {
+	p.position, p.known = saved[partition]
+	for {
+		// One pull's few messages would make the inbox's transactions small and dear.
+		run := broker.Run{Partition: partition, Ack: func(int) {}}
+		for bytes, more := 0, true; len(run.Deliveries) == 0 || more && len(run.Deliveries) < maxRun && bytes < maxRunBytes; {
+			var found []*primitive.MessageExt
+			if found, more, err = p.next(ctx); err != nil {
 				return err
 			}
-		}
-		if replaced {
-			p.log.Warn("the queue no longer has the last message that was read, as when its topic is made again; reading it from its start")
-			position, known = 0, false
-			continue
-		}
-
-		first := max(next, result.NextBeginOffset)
-		if len(found) > 0 {
-			first = found[0].QueueOffset
-		}
-		if first > next && known {
-			p.log.Error("a gap: the broker removed messages before this group had read them", "first_offset", next, "last_offset", first-1)
-		}
-		if len(found) == 0 {
-			if first > next {
-				position = first * perNumber
+			for _, m := range found {
+				run.Deliveries, bytes = append(run.Deliveries, decode(p.name, m)), bytes+len(m.Body)
 			}
-			continue
 		}
-		run := broker.Run{Partition: partition, Deliveries: make([]broker.Delivery, len(found)), Ack: func(int) {}}
-		for i, m := range found {
-			run.Deliveries[i] = decode(p.name, m)
-		}
-		position, known, lastAt = run.Deliveries[len(found)-1].Offset+1, true, time.Now()
 		if !out.Send(ctx, run) {
 			return nil
 		}
 	}
+}
+
+// next pulls once and moves on. It also says whether the queue has more.
+func (p *puller) next(ctx context.Context) (found []*primitive.MessageExt, more bool, err error) {
+	number := nextNumber(p.position)
+	result, err := p.pull(ctx, number, maxRun)
+	if err != nil {
+		return nil, false, err
+	}
+	replaced := result.MaxOffset < number
+	if !replaced && time.Since(p.foundAt) > probeInterval {
+		if replaced, err = p.isReplaced(ctx, p.position); err != nil {
+			return nil, false, err
+		}
+	}
+	if replaced {
+		p.log.Warn("the queue no longer has the last message that was read, as when its topic is made again; reading it from its start")
+		p.position, p.known = 0, false
+		return nil, false, nil
+	}
+
+	first := max(number, result.NextBeginOffset)
+	if found = result.GetMessageExts(); len(found) > 0 {
+		first = found[0].QueueOffset
+	}
+	if first > number && p.known {
+		p.log.Error("a gap: the broker removed messages before this group had read them", "first_offset", number, "last_offset", first-1)
+	}
+	if len(found) > 0 {
+		p.position, p.known, p.foundAt = offsetOf(found[len(found)-1])+1, true, time.Now()
+	} else if first > number {
+		p.position = first * perNumber
+	}
+	return found, result.NextBeginOffset < result.MaxOffset, nil
 }
 
 // isReplaced reports whether the message before a position is another than the one that was read.
