@@ -86,7 +86,7 @@ func (r *rabbitMQ) send(_ context.Context, msgs []broker.Message) (err error) {
 }
 
 func (r *rabbitMQ) read(_ context.Context, topic, group string, n int) error {
-	if err := r.channel.Qos(2000, 0, false); err != nil {
+	if err := r.channel.Qos(4000, 0, false); err != nil {
 		return err
 	}
 	deliveries, err := r.channel.Consume(queueOf(topic, group), group, false, false, false, false, nil)

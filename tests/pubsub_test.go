@@ -49,7 +49,7 @@ func TestPubSubConsumerKeepsItsMessagesThroughADatabaseRestart(t *testing.T) {
 	producer.enqueueNumbers(1, 100, 10)
 	producer.awaitPublished()
 	postgres.Restart(t)
-	s.Pool.Reset()
+	s.Reset()
 	consumer.awaitLog("starting again from the position")
 	s.awaitNumbers(100)
 }

@@ -32,8 +32,9 @@ type Broker struct {
 	url, host string
 	exchange  string
 	queue     string // one that exists already, if any
-	prefetch  int
-	log       *slog.Logger
+	// prefetch never changes. A reader that took only some of the requeued messages would return them behind the rest.
+	prefetch int
+	log      *slog.Logger
 
 	mu       sync.Mutex // held while publishing
 	producer *producer  // nil until needed, and after a fault
@@ -63,8 +64,8 @@ func parse(url string) (*Broker, error) {
 	if len(b.exchange) > maxName || len(b.queue) > maxName {
 		return nil, fmt.Errorf("the name of an exchange or a queue may take %d bytes", maxName)
 	}
-	if b.prefetch, err = strconv.Atoi(cmp.Or(options.Get("prefetch"), "2000")); err != nil || b.prefetch < 1 || b.prefetch > 2000 {
-		return nil, errors.New("prefetch must be from 1 to 2000")
+	if b.prefetch, err = strconv.Atoi(cmp.Or(options.Get("prefetch"), "4000")); err != nil || b.prefetch < 1 || b.prefetch > 65535 {
+		return nil, errors.New("prefetch must be from 1 to 65535")
 	}
 	_, err = amqp.ParseURI(b.url)
 	return b, err

@@ -73,9 +73,9 @@ func (b *backlog) unless(holds func() bool) (changed <-chan struct{}) {
 	return b.changed
 }
 
-// awaitAtMost waits until no more than so many bytes are held.
-func (b *backlog) awaitAtMost(ctx context.Context, bytes int) bool {
-	return b.await(ctx, func() bool { return b.bytes <= bytes })
+// awaitAtMost waits until no more than so many bytes are held, or ctx ends.
+func (b *backlog) awaitAtMost(ctx context.Context, bytes int) {
+	b.await(ctx, func() bool { return b.bytes <= bytes })
 }
 
 // next waits for messages that have not been fetched. All topics are one partition.
