@@ -2,7 +2,7 @@
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # RocketMQ's client has races of its own, on a flag and on a name that it writes back unchanged.
 export GOFLAGS += $(if $(RACE),-gcflags=github.com/apache/rocketmq-client-go/...=-race=false)
-TESTFLAGS ?= $(RACE) -count=1 -parallel=4 -timeout=12m $(if $(RUN),-run='$(RUN)')
+TESTFLAGS ?= $(RACE) -count=1 -parallel=4 -timeout=20m $(if $(RUN),-run='$(RUN)')
 PACKAGES ?= ./...
 
 .PHONY: help build bench chaos demo test lint

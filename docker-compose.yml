@@ -4,12 +4,19 @@
 #   docker compose exec postgres psql -U shop -c 'TABLE billing.balance'
 #   docker compose down --volumes
 #
-# No port is published, and the password is for this example only.
+# On another broker than Kafka:
+#
+#   SHOP_BROKER=amqp://shop:shop@rabbitmq docker compose --profile rabbitmq up
+#   SHOP_BROKER=redis://redis docker compose --profile redis up
+#   SHOP_BROKER=redis+pubsub://redis docker compose --profile redis up
+#   SHOP_BROKER=rocketmq://rocketmq-names docker compose --profile rocketmq up
+#
+# No port is published, and the passwords are for this example only.
 name: onceward
 
 x-environment: &environment
   ONCEWARD_DATABASE: postgres://shop:shop@postgres:5432/shop
-  ONCEWARD_BROKER: kafka://kafka:9092
+  ONCEWARD_BROKER: ${SHOP_BROKER:-kafka://kafka:9092}
 
 x-build: &build
   context: .
@@ -23,7 +30,10 @@ x-service: &service
   restart: unless-stopped
   stop_grace_period: 15s
   depends_on:
-    kafka: { condition: service_healthy }
+    kafka: { condition: service_healthy, required: false }
+    rabbitmq: { condition: service_healthy, required: false }
+    redis: { condition: service_healthy, required: false }
+    rocketmq: { condition: service_started, required: false }
     shop-schema: { condition: service_completed_successfully }
 
 services:
@@ -38,6 +48,7 @@ services:
       retries: 120
 
   kafka:
+    profiles: ["", kafka] # the empty one is active when no other is
     image: ${ONCEWARD_KAFKA_IMAGE:-apache/kafka:4.4.0}
     environment:
       KAFKA_NODE_ID: 1
@@ -57,6 +68,46 @@ services:
       test: [CMD, nc, -z, 127.0.0.1, "9092"]
       interval: 1s
       retries: 120
+
+  rabbitmq:
+    profiles: [rabbitmq]
+    image: ${ONCEWARD_RABBITMQ_IMAGE:-rabbitmq:4.2}
+    hostname: rabbitmq
+    environment:
+      RABBITMQ_DEFAULT_USER: shop
+      RABBITMQ_DEFAULT_PASS: shop
+    healthcheck:
+      # Not rabbitmq-diagnostics, which as root could write the node's cookie before the node does.
+      test: [CMD, grep, -q, ":1628 0*:0000 0A", /proc/net/tcp, /proc/net/tcp6] # something listens on port 5672
+      interval: 1s
+      retries: 120
+
+  redis:
+    profiles: [redis]
+    image: ${ONCEWARD_REDIS_IMAGE:-redis:8}
+    command: [redis-server, --appendonly, "yes", --appendfsync, always]
+    healthcheck:
+      test: [CMD, redis-cli, ping]
+      interval: 1s
+      retries: 120
+
+  rocketmq-names:
+    profiles: [rocketmq]
+    image: ${ONCEWARD_ROCKETMQ_IMAGE:-apache/rocketmq:5.3.3}
+    command: [sh, mqnamesrv]
+    environment:
+      JAVA_OPT_EXT: -Xms256m -Xmx256m -Xmn128m
+
+  rocketmq:
+    profiles: [rocketmq]
+    image: ${ONCEWARD_ROCKETMQ_IMAGE:-apache/rocketmq:5.3.3}
+    command:
+      - sh
+      - -c
+      - echo flushDiskType=SYNC_FLUSH >/tmp/broker.conf && exec sh mqbroker -n rocketmq-names:9876 -c /tmp/broker.conf
+    environment:
+      JAVA_OPT_EXT: -Xms256m -Xmx768m -Xmn128m
+    depends_on: [rocketmq-names]
 
   migrate:
     image: ${ONCEWARD_IMAGE:-onceward}
