@@ -3,14 +3,11 @@ package redisstream
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/onceward/onceward/broker"
 )
 
 const (
@@ -65,9 +62,7 @@ func (g group) inspect(ctx context.Context, between func(redis.Pipeliner)) (s st
 	if stream.Err() != nil {
 		return s, nil
 	}
-	if s.stream = *stream.Val(); s.stream.RecordedFirstEntryID == "" {
-		return s, fmt.Errorf("%w: reading a stream takes Redis 7.0 or later", broker.ErrUnsupported)
-	}
+	s.stream = *stream.Val()
 	i := slices.IndexFunc(groups.Val(), func(info redis.XInfoGroup) bool { return info.Name == g.name })
 	if s.exists = i >= 0 && pending.Err() == nil && consumers.Err() == nil; s.exists {
 		info := groups.Val()[i]

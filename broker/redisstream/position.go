@@ -30,6 +30,9 @@ func (g group) partition(ctx context.Context) (string, error) {
 // administer calls f with what there is to know of a group.
 func (b *Broker) administer(ctx context.Context, name, topic string, f func(g group, s state, partition string) error) error {
 	err := b.server.With(ctx, func(client *redis.Client) error {
+		if err := checkVersion(ctx, client); err != nil {
+			return err
+		}
 		g := group{client, topic, name}
 		s, err := g.inspect(ctx, nil)
 		if err != nil {
@@ -45,6 +48,19 @@ func (b *Broker) administer(ctx context.Context, name, topic string, f func(g gr
 		return fmt.Errorf("the stream %s: %w", topic, err)
 	}
 	return err
+}
+
+// checkVersion refuses a server that does not count a stream's entries, without which no gap could be noticed.
+func checkVersion(ctx context.Context, client *redis.Client) error {
+	hello, err := client.Do(ctx, "HELLO", 2).Slice()
+	if err != nil {
+		return fmt.Errorf("ask for the server's version, which must be 7.0 or later: %w", err)
+	}
+	var major int
+	if _, err := fmt.Sscanf(fmt.Sprint(hello[slices.Index(hello, "version")+1]), "%d.", &major); err == nil && major < 7 {
+		return fmt.Errorf("%w: reading a stream takes Redis 7.0 or later", broker.ErrUnsupported)
+	}
+	return nil
 }
 
 // Locate implements [broker.Log]. A position is just after an entry that exists, so that its removal can be noticed.
