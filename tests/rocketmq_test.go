@@ -64,8 +64,16 @@ func TestRocketMQGroupGoesOnFromAnotherProgramsOffsets(t *testing.T) {
 	s := rocketMQWith(t, 5, ownKey)
 	server := testenv.SharedRocketMQ(t)
 	server.Commit(t, s.group, s.topic.Name, 3)
-	s.consumer("--workers", "1")
+	first := s.consumer("--workers", "1")
 	s.awaitEffects("4", "5")
+	first.terminate()
+
+	// The group has read one more, which the broker then lost.
+	s.Do("UPDATE onceward.position SET next_offset = next_offset + 1000000 WHERE partition NOT LIKE '%/since'")
+	s.consumer("--workers", "1").awaitLog("reading it again")
+	server.Produce(t, primitive.NewMessage(s.topic.Name, []byte("6")))
+	s.AwaitCount(1, "effect WHERE payload = '6'")
+	s.awaitEffects("4", "5", "6")
 }
 
 func TestRocketMQTopicIsMadeAgain(t *testing.T) {
@@ -84,7 +92,7 @@ func TestRocketMQTopicIsMadeAgain(t *testing.T) {
 			s.relay()
 			s.enqueueNumbers(11, last, 1)
 			s.awaitPublished()
-			s.consumer().awaitLog("reading it from its start")
+			s.consumer().awaitLog("reading it again")
 			s.awaitNumbers(last)
 		})
 	}

@@ -29,6 +29,23 @@ func partitionName(topic string, queue *primitive.MessageQueue) string {
 	return fmt.Sprintf("%s/%s/%d", topic, queue.BrokerName, queue.QueueId)
 }
 
+// sinceSuffix follows a partition's name in a further entry of a position: the time, in milliseconds, after
+// the last message that the group's start left out. A queue that has lost its tail is read again from there.
+const sinceSuffix = "/since"
+
+// place puts into position the place before a number in a queue.
+func (m *member) place(ctx context.Context, position broker.Position, topic string, queue *primitive.MessageQueue, number int64) error {
+	partition := partitionName(topic, queue)
+	if position[partition] = number * perNumber; number == 0 {
+		return nil
+	}
+	before, err := m.lookUp(ctx, *queue, number-1)
+	if before != nil {
+		position[partition], position[partition+sinceSuffix] = offsetOf(before)+1, before.StoreTimestamp+1
+	}
+	return err
+}
+
 // visit calls f with a member that takes no share, unless the topic does not exist.
 func (b *Broker) visit(ctx context.Context, group, topic string, f func(*member, roster) error) error {
 	name, err := topicName(topic)
@@ -56,10 +73,12 @@ func (b *Broker) Locate(ctx context.Context, topic string, at time.Time) (broker
 			if err == nil && !at.IsZero() {
 				number, err = m.search(ctx, *queue, max(at.UnixMilli(), 0))
 			}
+			if err == nil {
+				err = m.place(ctx, position, topic, queue, number)
+			}
 			if err != nil {
 				return err
 			}
-			position[partitionName(topic, queue)] = number * perNumber
 		}
 		return nil
 	})
@@ -75,10 +94,11 @@ func (b *Broker) Acknowledged(ctx context.Context, group, topic string) (foreign
 			if err == nil && number < 0 { // which is also how the client reports a failure
 				_, err = m.end(ctx, *queue)
 			}
+			if err == nil && number > 0 { // for a group that it does not know, the broker may answer 0
+				err = m.place(ctx, foreign, topic, queue, number)
+			}
 			if err != nil {
 				return err
-			} else if number > 0 { // for a group that it does not know, the broker may answer 0
-				foreign[partitionName(topic, queue)] = number * perNumber
 			}
 		}
 		return nil

@@ -25,9 +25,9 @@ type puller struct {
 	name  string // the topic's, as the consumer knows it
 	log   *slog.Logger
 
-	position int64
-	known    bool      // the group has been there, so what is missing after it is a gap
-	foundAt  time.Time // when a pull last found messages
+	position, since int64
+	known           bool      // the group has been there, so what is missing after it is a gap
+	foundAt         time.Time // when a pull last found messages
 }
 
 func (p *puller) run(ctx context.Context, sub broker.Subscription, out *feed.Outlet) error {
@@ -37,6 +37,7 @@ func (p *puller) run(ctx context.Context, sub broker.Subscription, out *feed.Out
 	}
 	partition := partitionName(p.name, &p.queue)
 	p.position, p.known = saved[partition]
+	p.since = saved[partition+sinceSuffix]
 	for {
 		// One pull's few messages would make the inbox's transactions small and dear.
 		run := broker.Run{Partition: partition, Ack: func(int) {}}
@@ -58,25 +59,28 @@ func (p *puller) run(ctx context.Context, sub broker.Subscription, out *feed.Out
 // next pulls once and moves on. It also says whether the queue has more.
 func (p *puller) next(ctx context.Context) (found []*primitive.MessageExt, more bool, err error) {
 	number := nextNumber(p.position)
-	result, err := p.pull(ctx, number, maxRun)
+	result, err := p.pull(ctx, p.queue, number, maxRun)
 	if err != nil {
 		return nil, false, err
 	}
 	replaced := result.MaxOffset < number
 	if !replaced && time.Since(p.foundAt) > probeInterval {
-		if replaced, err = p.isReplaced(ctx, p.position); err != nil {
+		if replaced, err = p.isReplaced(ctx); err != nil {
 			return nil, false, err
 		}
 	}
 	if replaced {
-		p.log.Warn("the queue no longer has the last message that was read, as when its topic is made again; reading it from its start")
-		p.position, p.known = 0, false
-		return nil, false, nil
+		p.log.Warn("the queue no longer has the last message that was read, as when its topic is made again; reading it again")
+		number, err = p.search(ctx, p.queue, p.since)
+		p.position, p.known = number*perNumber, false
+		return nil, false, err
 	}
 
 	first := max(number, result.NextBeginOffset)
 	if found = result.GetMessageExts(); len(found) > 0 {
 		first = found[0].QueueOffset
+	} else if result.Status == primitive.PullOffsetIllegal {
+		first = result.MinOffset
 	}
 	if first > number && p.known {
 		p.log.Error("a gap: the broker removed messages before this group had read them", "first_offset", number, "last_offset", first-1)
@@ -89,28 +93,34 @@ func (p *puller) next(ctx context.Context) (found []*primitive.MessageExt, more 
 	return found, result.NextBeginOffset < result.MaxOffset, nil
 }
 
-// isReplaced reports whether the message before a position is another than the one that was read.
-func (p *puller) isReplaced(ctx context.Context, position int64) (bool, error) {
-	if position%perNumber == 0 {
+// isReplaced reports whether the message before the position is another than the one that was read.
+func (p *puller) isReplaced(ctx context.Context) (bool, error) {
+	if p.position%perNumber == 0 {
 		return false, nil
 	}
-	number := position / perNumber
-	result, err := p.pull(ctx, number, 1)
+	before, err := p.lookUp(ctx, p.queue, p.position/perNumber)
+	return before != nil && offsetOf(before) != p.position-1, err
+}
+
+// lookUp returns the message with a number, or nil if the queue does not have it.
+func (m *member) lookUp(ctx context.Context, queue primitive.MessageQueue, number int64) (*primitive.MessageExt, error) {
+	result, err := m.pull(ctx, queue, number, 1)
 	if err != nil {
-		return false, err
+		return nil, err
+	} else if found := result.GetMessageExts(); len(found) > 0 && found[0].QueueOffset == number {
+		return found[0], nil
 	}
-	found := result.GetMessageExts()
-	return len(found) > 0 && found[0].QueueOffset == number && offsetOf(found[0]) != position-1, nil
+	return nil, nil
 }
 
 // pull waits for messages from a number on, for as long as the broker holds the request.
 //
 // The client waits half a minute for the answer even if the connection has closed.
 // So this looks at the queue's end meanwhile, and asks again if there is news.
-func (p *puller) pull(ctx context.Context, number int64, count int) (*primitive.PullResult, error) {
+func (m *member) pull(ctx context.Context, queue primitive.MessageQueue, number int64, count int) (*primitive.PullResult, error) {
 	ask := func() (*primitive.PullResult, error) {
-		queue := p.queue // the client writes to it
-		return p.client.PullFrom(ctx, &queue, number, count)
+		queue := queue // the client writes to it
+		return m.client.PullFrom(ctx, &queue, number, count)
 	}
 	var again <-chan answer[*primitive.PullResult]
 	for asked := begin(ask); ; {
@@ -121,7 +131,7 @@ func (p *puller) pull(ctx context.Context, number int64, count int) (*primitive.
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-time.After(probeInterval):
-			if end, err := p.end(ctx, p.queue); err != nil {
+			if end, err := m.end(ctx, queue); err != nil {
 				return nil, err
 			} else if end != number && again == nil {
 				again = begin(ask)
@@ -129,7 +139,12 @@ func (p *puller) pull(ctx context.Context, number int64, count int) (*primitive.
 			continue
 		}
 		if a.err != nil {
-			return nil, fmt.Errorf("pull from the broker %s: %w", p.queue.BrokerName, a.err)
+			return nil, fmt.Errorf("pull from the broker %s: %w", queue.BrokerName, a.err)
+		}
+		// After mqadmin has reset the group's offset, the next pull is sent there. Only the database may say where to read.
+		if r := a.value; r.Status == primitive.PullOffsetIllegal && r.MinOffset <= number && number <= r.MaxOffset {
+			asked, again = begin(ask), nil
+			continue
 		}
 		return a.value, nil
 	}
