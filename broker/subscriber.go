@@ -48,6 +48,8 @@ type Subscription struct {
 	Topics []string
 	// Unordered gives up the order of keys, so that all members can read one partition.
 	Unordered bool
+	// Broadcast says that other groups are to get the same messages, for a broker that might not be able to.
+	Broadcast bool
 	// Latest says that a new group is to skip what is stored. A [Log] has that from Saved.
 	Latest bool
 	// Saved returns the group's own record of its position in a topic. It is called
@@ -74,17 +76,25 @@ type Volatile interface {
 	Stream
 	// Drain stops receiving, and waits until all that was received is fetched and acknowledged, or ctx ends.
 	Drain(ctx context.Context)
+	// Rewind has what is not acknowledged fetched again. Closing the stream and subscribing anew would lose messages.
+	Rewind()
 }
 
-// Run is one or more consecutive messages of a partition.
+// Span is offsets of a partition that are all finished, from First to just before Next.
+type Span struct {
+	Topic, Partition string
+	First, Next      int64
+}
+
+// Run is consecutive messages of a partition.
 type Run struct {
 	// Partition is unique among the stream's topics, and changes when a topic
 	// is deleted and made again.
 	Partition  string
 	Deliveries []Delivery
-	// Floor, if not zero, is an offset below which the whole group has finished the partition.
-	// It stands in for the deliveries' offsets where other members take messages in between.
-	Floor int64
+	// Finished, unless it is zero, is what the whole group has finished so far. Where other members take
+	// messages in between, the position follows this and not the deliveries. It may come without any.
+	Finished Span
 
 	// Ack says that the first n deliveries are finished, as are all earlier
 	// runs of the partition. It does not wait for the broker, may be called

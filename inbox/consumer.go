@@ -133,10 +133,11 @@ func (c *Consumer) Run(ctx context.Context) error {
 	starting := c.Health.Watch("starting the consumer")
 	defer starting.Close()
 
+	var kept broker.Volatile
 	for transient, first := transientAtStart, true; ctx.Err() == nil; first = false {
 		starting.Report(errors.New("it has not joined its group"))
 		var s *session
-		err := retry.While(ctx, log, transient, func() (err error) { s, err = config.open(ctx, watch); return err })
+		err := retry.While(ctx, log, transient, func() (err error) { s, err = config.open(ctx, watch, kept); return err })
 		if err != nil && ctx.Err() == nil {
 			return err
 		} else if err != nil {
@@ -149,8 +150,13 @@ func (c *Consumer) Run(ctx context.Context) error {
 				c.OnReady()
 			}
 		}
-		s.run(ctx)
+		kept = s.run(ctx)
 		transient = func(error) bool { return true } // a restore may be under way
+	}
+	if kept != nil {
+		closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+		defer cancel()
+		_ = kept.Close(closing) // it logs what is lost
 	}
 	watch.close(ctx)
 	log.Info("consumer stopped")

@@ -13,7 +13,6 @@ import (
 
 	"github.com/onceward/onceward/broker"
 	"github.com/onceward/onceward/health"
-	"github.com/onceward/onceward/internal/position"
 	"github.com/onceward/onceward/internal/retry"
 )
 
@@ -78,6 +77,12 @@ func (d *dispatcher) run(ctx context.Context, stream broker.Stream, log *slog.Lo
 
 // deal queues the messages of a run, and returns false if ctx ends first.
 func (d *dispatcher) deal(ctx context.Context, fetched broker.Run, loop *health.Loop) bool {
+	if fetched.Finished != (broker.Span{}) {
+		d.progressOf(fetched.Partition).adopt(fetched.Finished)
+	}
+	if len(fetched.Deliveries) == 0 {
+		return true
+	}
 	size := min(heldBytes(fetched.Deliveries), maxHeldBytes)
 	if !d.room.TryAcquire(size) {
 		d.full.Store(true)
@@ -126,7 +131,7 @@ func (d *dispatcher) progressOf(partition string) *progress {
 }
 
 // unsaved returns the spans that have grown, and a function to call once they are saved.
-func (d *dispatcher) unsaved() (spans []position.Span, saved func()) {
+func (d *dispatcher) unsaved() (spans []broker.Span, saved func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var grown []*progress

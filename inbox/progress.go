@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 
 	"github.com/onceward/onceward/broker"
-	"github.com/onceward/onceward/internal/position"
 )
 
 // progress acknowledges one partition up to its first unfinished message.
@@ -15,11 +14,11 @@ type progress struct {
 	mu   sync.Mutex
 	runs []*run // not yet fully acknowledged, oldest first
 	// span is what has been finished without a break, within the assignment spanOf.
-	span   position.Span
+	span   broker.Span
 	spanOf *assignment
 
-	current *assignment   // belongs to the dispatcher
-	saved   position.Span // belongs to whoever saves the position
+	current *assignment // belongs to the dispatcher
+	saved   broker.Span // belongs to whoever saves the position
 }
 
 // assignment is one spell of owning a partition.
@@ -101,19 +100,23 @@ func (p *progress) advance() {
 // extend adds to the span what r has acknowledged.
 func (p *progress) extend(r *run) {
 	first, last := &r.fetched.Deliveries[0], &r.fetched.Deliveries[r.acked-1]
-	if floor := r.fetched.Floor; floor > 0 && !r.isRevoked() {
-		p.span = position.Span{Topic: first.Topic, Partition: r.fetched.Partition, First: floor, Next: floor}
-	}
-	if r.isRevoked() || first.Offset < 0 {
+	if r.isRevoked() || first.Offset < 0 || r.fetched.Finished != (broker.Span{}) {
 		return
 	}
 	if p.spanOf != r.assignment || last.Offset < p.span.Next { // offsets go back when a log is truncated
-		p.span, p.spanOf = position.Span{Topic: first.Topic, Partition: r.fetched.Partition, First: first.Offset}, r.assignment
+		p.span, p.spanOf = broker.Span{Topic: first.Topic, Partition: r.fetched.Partition, First: first.Offset}, r.assignment
 	}
 	p.span.Next = last.Offset + 1
 }
 
-func (p *progress) finished() position.Span {
+// adopt takes the broker's word for what is finished.
+func (p *progress) adopt(span broker.Span) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.span = span
+}
+
+func (p *progress) finished() broker.Span {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.span

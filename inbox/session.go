@@ -51,8 +51,8 @@ type session struct {
 	end    context.CancelCauseFunc
 }
 
-// open makes sure that the consumer can work, and joins its group.
-func (c *Consumer) open(ctx context.Context, watch *watch) (*session, error) {
+// open makes sure that the consumer can work, and joins its group unless it has kept a stream.
+func (c *Consumer) open(ctx context.Context, watch *watch, kept broker.Volatile) (*session, error) {
 	s := &session{
 		applier:  newApplier(c),
 		standing: position.Group{Pool: c.Pool, Subscriber: c.Subscriber, Name: c.Group},
@@ -68,8 +68,15 @@ func (c *Consumer) open(ctx context.Context, watch *watch) (*session, error) {
 			return nil, fmt.Errorf("fix the group's start in %s: %w", topic, err)
 		}
 	}
+	if kept != nil {
+		kept.Rewind()
+		s.stream = kept
+		return s, nil
+	}
 	var err error
-	subscription := broker.Subscription{Group: c.Group, Topics: c.Topics, Unordered: c.Unordered, Latest: c.From.target.Latest, Saved: s.saved}
+	subscription := broker.Subscription{
+		Group: c.Group, Topics: c.Topics, Unordered: c.Unordered, Broadcast: c.Broadcast != "", Latest: c.From.target.Latest, Saved: s.saved,
+	}
 	if s.stream, err = c.Subscriber.Subscribe(ctx, subscription); err != nil {
 		return nil, position.BrokerError{Err: err}
 	}
@@ -129,8 +136,8 @@ func (s *session) saved(ctx context.Context, topic string) (p broker.Position, e
 	return p, err
 }
 
-// run works until ctx or the epoch ends.
-func (s *session) run(ctx context.Context) {
+// run works until ctx or the epoch ends. It closes its stream, unless that has to be kept for the next session.
+func (s *session) run(ctx context.Context) (kept broker.Volatile) {
 	ctx, s.end = context.WithCancelCause(ctx)
 	defer s.end(nil)
 	work, cancel := grace.Extend(ctx, s.Grace)
@@ -167,8 +174,12 @@ func (s *session) run(ctx context.Context) {
 
 	if cause := context.Cause(ctx); errors.Is(cause, errNewEpoch) {
 		s.Logger.Warn("starting again from the position in the database", "reason", cause)
+		if stream, ok := s.stream.(broker.Volatile); ok {
+			return stream
+		}
 	}
 	s.leave(ctx)
+	return nil
 }
 
 // untilDrained returns a context that outlasts ctx while the stream has messages, which would

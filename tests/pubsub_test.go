@@ -38,7 +38,8 @@ func TestPubSubConsumerFinishesWhatItHasReceivedBeforeItStops(t *testing.T) {
 
 func TestPubSubConsumerKeepsItsMessagesThroughADatabaseRestart(t *testing.T) {
 	t.Parallel()
-	producer := systemAt(t, testenv.SharedRedis(t).PubSubURL)
+	server := testenv.OwnRedis(t, testenv.Options{})
+	producer := systemAt(t, server.PubSubURL)
 	postgres := testenv.OwnPostgres(t)
 	s := *producer
 	s.DB = postgres.Database(t)
@@ -52,6 +53,7 @@ func TestPubSubConsumerKeepsItsMessagesThroughADatabaseRestart(t *testing.T) {
 	s.Reset()
 	consumer.awaitLog("starting again from the position")
 	s.awaitNumbers(100)
+	require.NotContains(t, server.Client.Info(t.Context(), "commandstats").Val(), "unsubscribe", "it would miss other producers' messages meanwhile")
 }
 
 // Redis would cut off a subscriber that is 32 MB behind, and the relay would not know.

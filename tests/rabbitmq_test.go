@@ -159,6 +159,7 @@ func TestRabbitMQQueueThatExists(t *testing.T) {
 	_, err := channel.QueueDeclare(s.group, true, false, false, false, nil)
 	require.NoError(t, err)
 	require.Equal(t, 1, s.consumer("--from", "latest").awaitLog("would have to purge").exitCode())
+	require.Equal(t, 1, s.consumer("--broadcast", "--instance", "a").awaitLog("cannot broadcast").exitCode())
 
 	active := s.started()
 	awaitQueue(t, channel, s.group, 0, 1)

@@ -2,6 +2,7 @@ package tests
 
 import (
 	"errors"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -100,7 +101,7 @@ func TestRedisEntriesThatARivalTakesAreNotOvertaken(t *testing.T) {
 	consumer.awaitLog("another consumer of the group has read")
 }
 
-func TestRedisUnorderedConsumerTakesOverADeadOnesEntriesAndSavesAPosition(t *testing.T) {
+func TestRedisUnorderedConsumerTakesOverADeadOnesEntries(t *testing.T) {
 	t.Parallel()
 	s := newStreamSystem(t, testenv.SharedRedis(t))
 	s.started("--unordered")
@@ -109,9 +110,70 @@ func TestRedisUnorderedConsumerTakesOverADeadOnesEntriesAndSavesAPosition(t *tes
 	s.addAndSnatch()
 	s.AwaitCount(9, "effect")
 	s.awaitAcknowledged()
-	ninth := s.redis.XInfoStream(t.Context(), s.topic.Name).Val().LastGeneratedID
-	s.publish(10, 10)
-	s.AwaitCount(1, "onceward.position WHERE next_offset = split_part($1, '-', 1)::bigint * 1000000 + split_part($1, '-', 2)::bigint + 1", ninth)
+}
+
+// awaitPositionAtEnd waits until the database has the position after the stream's last entry.
+func (s streamSystem) awaitPositionAtEnd() {
+	last := s.redis.XInfoStream(s.t.Context(), s.topic.Name).Val().LastGeneratedID
+	s.AwaitCount(1, "onceward.position WHERE next_offset = split_part($1, '-', 1)::bigint * 1000000 + split_part($1, '-', 2)::bigint + 1", last)
+}
+
+func TestRedisGroupNeverGoesBackBeforeAnotherProgramsPosition(t *testing.T) {
+	t.Parallel()
+	for _, order := range []string{"--unordered=false", "--unordered"} {
+		t.Run(order, func(t *testing.T) {
+			t.Parallel()
+			s := newStreamSystem(t, testenv.SharedRedis(t))
+			s.publish(1, 8)
+			require.NoError(t, s.redis.XAck(t.Context(), s.topic.Name, s.group, s.take(s.group, 8)[1:]...).Err())
+			for next := 9; next <= 11; next++ {
+				if next == 11 {
+					require.EqualValues(t, 1, s.redis.Del(t.Context(), "onceward:incarnation:"+s.topic.Name).Val())
+				}
+				s.publish(next, next)
+				consumer := s.consumer(order, "--workers", "1")
+				s.AwaitCount(1, "effect WHERE payload = to_jsonb($1::int)", next)
+				s.awaitPositionAtEnd()
+				consumer.terminate()
+			}
+			require.ElementsMatch(t, []string{"1", "9", "10", "11"}, s.Strings("SELECT payload::text FROM effect"))
+		})
+	}
+}
+
+func TestRedisUnorderedGroupKnowsWhatItHasFinishedOnceItsIDsArePruned(t *testing.T) {
+	t.Parallel()
+	s := newStreamSystem(t, testenv.SharedRedis(t))
+	s.publish(1, 300)
+	first := s.consumer("--unordered")
+	s.awaitPositionAtEnd()
+	first.terminate()
+	pruning := s.started("--unordered", "--retention", "1ms")
+	s.AwaitCount(0, "onceward.inbox")
+	pruning.terminate()
+
+	s.operate(0, "consumer", "seek", "--broker", s.broker, "--to", "earliest")
+	s.consumer("--unordered")
+	s.awaitPositionAtEnd()
+	require.Zero(t, s.Count("onceward.parked"))
+	require.Equal(t, 300, s.Count("effect"))
+}
+
+func TestRedisStreamIsTrimmedOfWhatWasSkippedAndThenDeleted(t *testing.T) {
+	t.Parallel()
+	s := newStreamSystem(t, testenv.SharedRedis(t))
+	s.publish(1, 5)
+	first := s.started("--from", "latest")
+	testenv.Eventually(t, "the group is there", func() bool { return len(s.redis.XInfoGroups(t.Context(), s.topic.Name).Val()) == 1 })
+	require.NoError(t, s.redis.XTrimMaxLen(t.Context(), s.topic.Name, 0).Err())
+	s.publish(6, 6)
+	s.awaitEffects("6")
+	first.terminate()
+	require.NotRegexp(t, "gap|has lost", first.Output())
+
+	s.publish(7, 8)
+	require.NoError(t, s.redis.Del(t.Context(), s.topic.Name).Err())
+	s.consumer().awaitLog("Redis has lost the stream")
 }
 
 func TestRedisComesBackEmpty(t *testing.T) {
@@ -134,6 +196,23 @@ func TestRedisComesBackEmpty(t *testing.T) {
 	s.AwaitCount(1, "effect WHERE payload = '10'")
 	require.Equal(t, 10, s.Count("effect"))
 	consumer.awaitLog("Redis has lost the stream")
+}
+
+func TestRedisOutageShowsInTheConsumersReadiness(t *testing.T) {
+	t.Parallel()
+	server := testenv.OwnRedis(t, testenv.Options{})
+	var consumers []program
+	for _, url := range []string{server.URL, server.PubSubURL} {
+		consumers = append(consumers, systemAt(t, url).started("--listen", "127.0.0.1:0"))
+	}
+	server.Crash()
+	for _, consumer := range consumers {
+		consumer.awaitHealth("fetching is failing")
+	}
+	require.NoError(t, server.Restart(t.Context()))
+	for _, consumer := range consumers {
+		consumer.awaitHealth("ok")
+	}
 }
 
 func TestRedisGapsAreReported(t *testing.T) {
@@ -203,6 +282,20 @@ func TestRedisOutOfMemory(t *testing.T) {
 	s.awaitNumbers(500)
 	require.Zero(t, s.Count("onceward.parked"))
 	require.NotContains(t, consumer.Output(), "a gap")
+
+	// A new relay finds the room in a stream that it has not published to.
+	s.Do(`INSERT INTO onceward.outbox (topic, key, payload, headers)
+		SELECT $1, 'k', to_json(n), jsonb_build_object('padding', repeat('x', 100000)) FROM generate_series(501, 600) n`, s.topic.Name)
+	s.awaitNumbers(600)
+	s.awaitAcknowledged()
+	s.awaitPublished()
+	relay.terminate()
+	consumer.terminate()
+	used, _ := strconv.Atoi(s.redis.InfoMap(t.Context(), "memory").Item("Memory", "used_memory_dataset"))
+	require.NoError(t, s.redis.ConfigSet(t.Context(), "maxmemory", strconv.Itoa(used)).Err())
+	s.Do("INSERT INTO onceward.outbox (topic) VALUES ('another')")
+	s.relay().awaitLog("OOM")
+	testenv.Eventually(t, "the first stream is trimmed", func() bool { return s.length() == 1 })
 }
 
 func TestRedisWaitsForReplicas(t *testing.T) {
@@ -210,7 +303,9 @@ func TestRedisWaitsForReplicas(t *testing.T) {
 	primary := testenv.OwnRedis(t, testenv.Options{Local: true, Settings: map[string]string{"repl-diskless-sync-delay": "0"}})
 	s := newStreamSystem(t, primary)
 	s.enqueueNumbers(1, 3, 1)
-	s.relay("--broker", s.broker+"?replicas=1").awaitLog("0 of the 1 replicas")
+	relay := s.relay("--broker", s.broker+"?replicas=1")
+	testenv.Eventually(t, "it has tried twice", func() bool { return strings.Count(relay.Output(), "0 of the 1 replicas") >= 2 })
+	require.Equal(t, 3, s.length())
 	require.Equal(t, 3, s.Count("onceward.pending"))
 	host, port, _ := strings.Cut(primary.Client.Options().Addr, ":")
 	require.NoError(t, testenv.OwnRedis(t, testenv.Options{Local: true}).Client.Do(t.Context(), "REPLICAOF", host, port).Err())

@@ -86,10 +86,13 @@ func (m *member) take(runs []broker.Run) {
 	defer m.mu.Unlock()
 	for _, run := range runs {
 		m.received, m.got = append(m.received, run.Deliveries...), append(m.got, run.Deliveries...)
-		if m.hold {
+		if run.Finished.Next > 0 {
+			m.saved[run.Partition] = run.Finished.Next
+		}
+		if n := len(run.Deliveries); n > 0 && m.hold {
 			m.held = append(m.held, run)
-		} else {
-			m.acknowledge(run, len(run.Deliveries))
+		} else if n > 0 {
+			m.acknowledge(run, n)
 		}
 	}
 }
@@ -97,10 +100,8 @@ func (m *member) take(runs []broker.Run) {
 // acknowledge needs the lock.
 func (m *member) acknowledge(run broker.Run, n int) {
 	run.Ack(n)
-	if offset := run.Deliveries[n-1].Offset; offset >= 0 {
+	if offset := run.Deliveries[n-1].Offset; offset >= 0 && run.Finished == (broker.Span{}) {
 		m.saved[run.Partition] = offset + 1
-	} else if run.Floor > 0 {
-		m.saved[run.Partition] = run.Floor
 	}
 }
 

@@ -24,9 +24,13 @@ const (
 // No message is ever rejected or requeued, which would let later ones overtake
 // it. A reader that fails closes its connection, and the next gets all that it held, in order.
 func (b *Broker) Subscribe(ctx context.Context, sub broker.Subscription) (broker.Stream, error) {
-	if b.queue != "" && len(sub.Topics) > 1 {
+	switch {
+	case b.queue == "":
+	case len(sub.Topics) > 1:
 		return nil, fmt.Errorf("%w: the queue %s is one topic, so give it one name", broker.ErrUnsupported, b.queue)
-	} else if b.queue != "" && sub.Latest {
+	case sub.Broadcast:
+		return nil, fmt.Errorf("%w: the queue %s gives each message to one instance, so it cannot broadcast", broker.ErrUnsupported, b.queue)
+	case sub.Latest:
 		return nil, fmt.Errorf("%w: to start at the latest message, it would have to purge the queue %s", broker.ErrUnsupported, b.queue)
 	}
 	c, err := b.dial(ctx)

@@ -95,18 +95,20 @@ func (b *backlog) next(ctx context.Context) (run broker.Run, ok bool) {
 func (b *backlog) finish(upTo int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for ; b.finished < upTo && len(b.held) > 0; b.finished++ {
+	for ; b.finished < upTo; b.finished++ {
 		b.bytes -= sizeOf(&b.held[0])
 		b.held[0] = broker.Delivery{}
 		b.held = b.held[1:]
 	}
+	b.fetched = max(b.fetched, b.finished) // a run from before a rewind may still be acknowledged
 	b.announce()
 }
 
-// empty takes out what is not finished.
-func (b *backlog) empty() (unfinished []broker.Delivery) {
+// rewind makes all that is not finished new again, and returns how many messages that is.
+func (b *backlog) rewind() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	unfinished, b.held, b.bytes = b.held, nil, 0
-	return unfinished
+	b.fetched = b.finished
+	b.announce()
+	return len(b.held)
 }

@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/redis/go-redis/v9"
 
@@ -26,10 +25,6 @@ type Broker struct {
 	server   redisconn.Server
 	producer redisconn.Producer
 	log      *slog.Logger
-
-	mu sync.Mutex
-	// left holds what closed streams had not finished, by group, for the group's next stream.
-	left map[string][]broker.Delivery
 }
 
 var _ broker.Broker = (*Broker)(nil)
@@ -37,7 +32,7 @@ var _ broker.Broker = (*Broker)(nil)
 // Open returns the server at url, which is redis+pubsub://user:password@host:port or
 // rediss+pubsub://. It does not connect. A nil log means [slog.Default].
 func Open(url string, log *slog.Logger) (*Broker, error) {
-	b := &Broker{log: cmp.Or(log, slog.Default()), left: map[string][]broker.Delivery{}}
+	b := &Broker{log: cmp.Or(log, slog.Default())}
 	u, err := address.One(url, []string{"redis+pubsub", "rediss+pubsub"}, nil)
 	if err == nil {
 		u.Scheme = strings.TrimSuffix(u.Scheme, "+pubsub")
@@ -54,15 +49,7 @@ func Open(url string, log *slog.Logger) (*Broker, error) {
 func (b *Broker) Ping(ctx context.Context) error { return b.server.Ping(ctx) }
 
 // Close implements [broker.Broker].
-func (b *Broker) Close() {
-	b.producer.Close()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for group, lost := range b.left {
-		b.log.Error("stopped with messages in hand, which Pub/Sub will not deliver again; republish them", "group", group, "count", len(lost))
-	}
-	clear(b.left)
-}
+func (b *Broker) Close() { b.producer.Close() }
 
 var errUnheard = fmt.Errorf("%w: nobody is subscribed to it", broker.ErrTopic)
 

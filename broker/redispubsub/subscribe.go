@@ -23,7 +23,7 @@ var reconnect = retry.Backoff{First: 50 * time.Millisecond, Max: time.Second}
 
 // stream is a subscriber. Every member of a group receives every message, and the inbox lets one apply it.
 type stream struct {
-	broker *Broker
+	server redisconn.Server
 	sub    broker.Subscription
 	log    *slog.Logger
 
@@ -44,16 +44,9 @@ func (b *Broker) Subscribe(ctx context.Context, sub broker.Subscription) (broker
 	}
 	life, unsubscribe := context.WithCancel(context.Background())
 	s := &stream{
-		broker: b, sub: sub, log: b.log.With("group", sub.Group), unsubscribe: unsubscribe,
+		server: b.server, sub: sub, log: b.log.With("group", sub.Group), unsubscribe: unsubscribe,
 		faults: make(chan error, 1), silent: make(chan struct{}), revoked: make(chan struct{}),
 	}
-	b.mu.Lock()
-	for _, d := range b.left[sub.Group] {
-		s.backlog.add(d)
-	}
-	delete(b.left, sub.Group)
-	b.mu.Unlock()
-
 	subscribed := make(chan struct{})
 	go s.keepListening(life, sync.OnceFunc(func() { close(subscribed) }))
 	var err error
@@ -90,7 +83,7 @@ func (s *stream) keepListening(ctx context.Context, subscribed func()) {
 // It does not use the client's Channel, which drops messages and hides reconnections.
 func (s *stream) listen(ctx context.Context, subscribed func()) error {
 	calls := context.WithoutCancel(ctx)
-	client := s.broker.server.Client()
+	client := s.server.Client()
 	defer client.Close()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(feed.Farewell, func() { _ = client.Close() }) })()
 	pubsub := client.Subscribe(calls)
@@ -157,7 +150,8 @@ func (s *stream) Drain(ctx context.Context) {
 	}
 }
 
-// Close keeps what is unfinished for the group's next stream on this broker.
+func (s *stream) Rewind() { s.backlog.rewind() }
+
 func (s *stream) Close(ctx context.Context) (err error) {
 	s.unsubscribe()
 	select {
@@ -166,10 +160,8 @@ func (s *stream) Close(ctx context.Context) (err error) {
 		err = fmt.Errorf("unsubscribe: %w", ctx.Err())
 	}
 	s.closing.Do(func() { close(s.revoked) })
-	if unfinished := s.backlog.empty(); len(unfinished) > 0 {
-		s.broker.mu.Lock()
-		defer s.broker.mu.Unlock()
-		s.broker.left[s.sub.Group] = append(s.broker.left[s.sub.Group], unfinished...)
+	if lost := s.backlog.rewind(); lost > 0 {
+		s.log.Error("stopped with messages in hand, which Pub/Sub will not deliver again; republish them", "count", lost)
 	}
 	return err
 }

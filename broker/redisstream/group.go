@@ -107,6 +107,8 @@ func (g group) place(ctx context.Context, s state, id entryID) error {
 	}
 	if id == (entryID{}) { // what was removed before is not this group's loss
 		args = append(args, "ENTRIESREAD", s.removed())
+	} else if id == parseID(s.stream.LastGeneratedID) {
+		args = append(args, "ENTRIESREAD", s.stream.EntriesAdded)
 	}
 	if err := g.client.Do(ctx, args...).Err(); err != nil && !redis.HasErrorPrefix(err, "BUSYGROUP") {
 		return err

@@ -113,12 +113,13 @@ func (b *Broker) Seek(ctx context.Context, name, topic string, to broker.Positio
 }
 
 // create makes a group that is new, or that Redis has lost, at its saved position.
-func (g group) create(ctx context.Context, s state, saved int64) error {
-	from := idBefore(saved)
-	if saved > beyond || parseID(s.stream.LastGeneratedID).before(from) {
-		from = entryID{} // it is not the stream that was read
+func (m *member) create(ctx context.Context, s state, reincarnated bool) error {
+	from := idBefore(m.saved)
+	if reincarnated || m.saved > 0 && (m.saved > beyond || parseID(s.stream.LastGeneratedID).before(from) || s.trimmedPast(from)) {
+		m.log.Warn("Redis has lost the stream or the group's place in it; anything that the group had not read is gone, and can be republished")
+		from = entryID{}
 	}
-	return g.place(ctx, s, from)
+	return m.place(ctx, s, from)
 }
 
 // resume puts the group at the earlier of where it is and its saved position, and returns the id after which it goes on.

@@ -11,7 +11,11 @@ import (
 	"github.com/onceward/onceward/broker/internal/redisconn"
 )
 
-const trimInterval = time.Second
+const (
+	trimInterval = time.Second
+	// trimmedKey is the set of the streams that relays trim. One that starts when Redis is full has seen none of them.
+	trimmedKey = "onceward:trimmed"
+)
 
 // Publish implements [broker.Publisher]. It also trims the streams that it adds to.
 func (b *Broker) Publish(ctx context.Context, msgs []broker.Message) []error {
@@ -19,7 +23,11 @@ func (b *Broker) Publish(ctx context.Context, msgs []broker.Message) []error {
 }
 
 func (b *Broker) send(ctx context.Context, conn *redis.Conn, msgs []*broker.Message) error {
-	topic := msgs[0].Topic
+	if b.replicasShort { // or each try would add the messages once more
+		if err := b.awaitReplicas(ctx, conn); err != nil {
+			return err
+		}
+	}
 	_, err := redisconn.Transact(ctx, conn, func(pipe redis.Pipeliner) {
 		for _, m := range msgs {
 			pipe.Do(ctx, addCommand(m)...)
@@ -29,16 +37,16 @@ func (b *Broker) send(ctx context.Context, conn *redis.Conn, msgs []*broker.Mess
 		err = b.awaitReplicas(ctx, conn)
 	}
 
-	switch full := redis.HasErrorPrefix(err, "OOM"); {
+	switch topic := msgs[0].Topic; {
 	case b.retention < 0:
-	case full:
+	case redis.HasErrorPrefix(err, "OOM"):
 		b.log.Warn("Redis is out of memory; trimming all that every group has finished, however recent")
-		b.trimmedAt[topic] = time.Now()
-		for topic := range b.trimmedAt {
+		for _, topic := range append(conn.SMembers(ctx, trimmedKey).Val(), topic) {
 			b.trim(ctx, conn, topic, 0)
 		}
 	case err == nil && time.Since(b.trimmedAt[topic]) >= trimInterval:
 		b.trimmedAt[topic] = time.Now()
+		conn.SAdd(ctx, trimmedKey, topic) // a failure costs only room when Redis is full
 		b.trim(ctx, conn, topic, b.retention)
 	}
 	return err
@@ -47,8 +55,8 @@ func (b *Broker) send(ctx context.Context, conn *redis.Conn, msgs []*broker.Mess
 // awaitReplicas needs the connection that wrote. Running out of time is no error to WAIT.
 func (b *Broker) awaitReplicas(ctx context.Context, conn *redis.Conn) error {
 	got, err := conn.Wait(ctx, b.replicas, redisconn.Timeout/2).Result()
-	if err == nil && int(got) < b.replicas {
-		return fmt.Errorf("%d of the %d replicas that the URL asks for have the messages", got, b.replicas)
+	if b.replicasShort = err != nil || int(got) < b.replicas; b.replicasShort && err == nil {
+		return fmt.Errorf("%d of the %d replicas that the URL asks for are up to date", got, b.replicas)
 	}
 	return err
 }

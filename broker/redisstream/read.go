@@ -116,22 +116,22 @@ func (m *member) reportLost(ids []string) {
 	}
 }
 
-// deliver passes entries on as a run. Those before the offset placedFrom, and all without order, get no offset.
+// deliver passes entries on as a run. Those before the offset placedFrom get no offset.
+// Without order, the position follows the group's floor.
 func (m *member) deliver(term context.Context, entries []entry, floor, placedFrom int64) {
-	if len(entries) == 0 {
-		return
-	}
 	run := broker.Run{Partition: m.partitionName, Deliveries: make([]broker.Delivery, len(entries))}
+	if floor = max(floor, m.floor, m.saved); len(entries) == 0 && (!m.sub.Unordered || floor == m.floor) {
+		return
+	} else if m.floor = floor; m.sub.Unordered {
+		run.Finished = broker.Span{Topic: m.topic, Partition: m.partitionName, First: m.saved, Next: floor}
+	}
 	ids, now := make([]string, len(entries)), time.Now()
 	for i, e := range entries {
 		d := e.delivery(m.topic, now)
-		if m.sub.Unordered || d.Offset < placedFrom {
+		if d.Offset < placedFrom {
 			d.Offset = -1
 		}
 		run.Deliveries[i], ids[i] = d, e.id
-	}
-	if m.sub.Unordered {
-		run.Floor = floor
 	}
 
 	m.mu.Lock()

@@ -22,8 +22,11 @@ type Broker struct {
 	log      *slog.Logger
 
 	replicas  int
-	retention time.Duration        // negative for ever
-	trimmedAt map[string]time.Time // by topic; it belongs to the producer
+	retention time.Duration // negative for ever
+
+	// These belong to the producer.
+	trimmedAt     map[string]time.Time // by topic
+	replicasShort bool                 // the last wait for them failed
 }
 
 var (

@@ -65,7 +65,7 @@ type member struct {
 
 	// These belong to read.
 	partitionName string
-	saved         int64
+	saved, floor  int64    // the position at the start, and the last floor that was passed on
 	count         int      // entries to ask for
 	gapAfter      *entryID // the last that was reported
 
@@ -132,14 +132,14 @@ func (m *member) join(ctx context.Context) (entryID, error) {
 		switch m.saved = saved; {
 		case err != nil:
 		case !s.exists:
-			if !known && len(position) > 0 {
-				m.log.Warn("Redis has lost the stream; anything that the group had not read of it is gone, and can be republished")
-			}
-			err = m.create(ctx, s, saved)
+			err = m.create(ctx, s, len(position) > 0 && !known)
 		case slices.ContainsFunc(s.consumers, m.isRival):
 			err = m.client.XGroupDelConsumer(ctx, m.topic, m.name, m.consumer).Err()
 		default:
 			m.forgetOldMembers(ctx, s)
+			if len(position) > 0 && !known { // the group is new to this stream, or only the key that names the stream was lost
+				return s.last, m.touch(ctx, holder)
+			}
 			return m.resume(ctx, s, saved)
 		}
 		if err != nil {

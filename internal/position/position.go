@@ -152,14 +152,8 @@ func (g Group) Load(ctx context.Context, topic string) (broker.Position, error) 
 	})
 }
 
-// Span is offsets of a partition that are all finished, from First to just before Next.
-type Span struct {
-	Topic, Partition string
-	First, Next      int64
-}
-
 // QueueSave adds to batch the saving of spans, which does nothing unless the database is still in epoch.
-func (g Group) QueueSave(batch *pgx.Batch, epoch string, spans []Span) {
+func (g Group) QueueSave(batch *pgx.Batch, epoch string, spans []broker.Span) {
 	var topics, partitions []string
 	var firsts, nexts []int64
 	for _, s := range spans {
