@@ -55,6 +55,8 @@ func (r *rocketMQ) send(ctx context.Context, msgs []broker.Message) error {
 	if err != nil {
 		return err
 	}
+	// With no queue this only looks up the route. A send beside that could find half of it.
+	_, _ = client.SendSync(ctx, &primitive.Message{Topic: msgs[0].Topic})
 	byQueue := make([][]*broker.Message, len(r.puller.Queues))
 	for i := range msgs {
 		n := int(crc32.ChecksumIEEE(msgs[i].Key)) % len(byQueue)
