@@ -1,7 +1,8 @@
 # The race detector needs a C compiler, so it is on where Go finds one.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # RocketMQ's client has races of its own, on a flag and on a name that it writes back unchanged.
-export GOFLAGS += $(if $(RACE),-gcflags=github.com/apache/rocketmq-client-go/...=-race=false)
+# Without -l, the detector would also lose sight of the locks that are inlined there.
+test: export GOFLAGS += $(if $(RACE),'-gcflags=github.com/apache/rocketmq-client-go/...=-race=false -l')
 TESTFLAGS ?= $(RACE) -count=1 -parallel=4 -timeout=20m $(if $(RUN),-run='$(RUN)')
 PACKAGES ?= ./...
 

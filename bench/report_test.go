@@ -24,7 +24,7 @@ func TestTablesJudgeMediansAndLeaveOutTheUnmeasured(t *testing.T) {
 func TestPublishReplacesOnlyTheResults(t *testing.T) {
 	page := filepath.Join(t.TempDir(), "performance.md")
 	require.NoError(t, os.WriteFile(page, []byte("before\n"+resultsBegin+"old\n"+resultsEnd+"after\n"), 0o600))
-	require.NoError(t, publish(filepath.Dir(page), "new\n", "<svg/>"))
+	require.NoError(t, publish(filepath.Dir(page), resultsBegin, "new\n"))
 	text, err := os.ReadFile(page)
 	require.NoError(t, err)
 	require.Equal(t, "before\n"+resultsBegin+"\nnew\n\n"+resultsEnd+"after\n", string(text))
@@ -32,6 +32,8 @@ func TestPublishReplacesOnlyTheResults(t *testing.T) {
 
 func TestOnlyAWholeBenchmarkIsPublished(t *testing.T) {
 	_, err := parseFlags([]string{"-publish=docs"})
+	require.NoError(t, err)
+	_, err = parseFlags([]string{"-publish=docs", "-only=brokers"})
 	require.NoError(t, err)
 	for _, flag := range []string{"-runs=2", "-scale=0.5", "-only=relay"} {
 		_, err := parseFlags([]string{"-publish=docs", flag})

@@ -45,7 +45,7 @@ func proxied(t *testing.T, brokerURL string) (string, *faultnet.Proxy) {
 
 // beside returns a system with the same broker, topic and group, and a database of its own.
 func (s *system) beside() *system {
-	other := systemAt(s.t, s.broker)
+	other := systemAt(s.t, s.broker())
 	other.topic, other.group = s.topic, s.group
 	return other
 }
@@ -109,7 +109,7 @@ func TestStartingAndMovingAGroup(t *testing.T) {
 				require.Equal(s.t, 1, s.consumer("--from", from).awaitLog("keeps no messages once they are read").exitCode())
 			}
 			s.started("--from", "latest").terminate()
-			_, log := s.operate(1, "consumer", "seek", "--broker", s.broker, "--to", "earliest")
+			_, log := s.operate(1, "consumer", "seek", "--broker", s.broker(), "--to", "earliest")
 			require.Contains(s.t, log, "cannot be moved")
 			return
 		}
@@ -124,11 +124,11 @@ func TestStartingAndMovingAGroup(t *testing.T) {
 		latest := s.started("--from", "latest")
 		s.enqueueNumbers(11, 20, 1)
 		s.AwaitCount(10, "effect WHERE payload > '10'")
-		_, log := s.operate(1, "consumer", "seek", "--broker", s.broker, "--to", "earliest")
+		_, log := s.operate(1, "consumer", "seek", "--broker", s.broker(), "--to", "earliest")
 		require.Contains(s.t, log, "still has members")
 		latest.terminate()
 		require.Equal(s.t, 10, s.Count("effect"))
-		s.operate(0, "consumer", "seek", "--broker", s.broker, "--to", "earliest")
+		s.operate(0, "consumer", "seek", "--broker", s.broker(), "--to", "earliest")
 		s.consumer()
 		s.AwaitCount(10, "onceward.inbox WHERE deliveries > 1")
 		require.Equal(s.t, 20, s.Count("effect"))

@@ -45,7 +45,7 @@ func TestClassicRabbitMQKilledBetweenCommitAndAck(t *testing.T) {
 		s.awaitDoubled(10_000)
 	}, func(t *testing.T) {
 		s := systemAt(t, testenv.SharedRabbitMQ(t).URL)
-		url, proxy := proxied(t, s.broker)
+		url, proxy := proxied(t, s.broker())
 		doomed := s.started("--broker", url)
 		holder := s.Tx(holdSlow)
 		s.enqueueNumbers(1, 4999, 1000)

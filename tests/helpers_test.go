@@ -104,10 +104,9 @@ func (p program) terminate() {
 // message in the table effect, after waiting for the advisory lock that its header lock names.
 type system struct {
 	*testenv.DB
-	t      *testing.T
-	topic  *testenv.Topic // on another broker than Kafka, only its name is of use
-	broker string
-	group  string
+	t     *testing.T
+	topic *testenv.Topic // on another broker than Kafka, only its name and URL are of use
+	group string
 }
 
 const effectSchema = `
@@ -118,10 +117,12 @@ CREATE FUNCTION handle(m onceward.message) RETURNS void LANGUAGE sql AS $$
 $$`
 
 func newSystem(t *testing.T, topic *testenv.Topic) *system {
-	s := &system{DB: testenv.Database(t), t: t, topic: topic, broker: topic.Kafka.URL, group: testenv.Name("group")}
+	s := &system{DB: testenv.Database(t), t: t, topic: topic, group: testenv.Name("group")}
 	s.Do(effectSchema)
 	return s
 }
+
+func (s *system) broker() string { return s.topic.Kafka.URL }
 
 // systemAt is a system on any broker. Its topic does not exist yet.
 func systemAt(t *testing.T, brokerURL string) *system {
@@ -130,13 +131,13 @@ func systemAt(t *testing.T, brokerURL string) *system {
 
 // relay starts a relay. A flag in args replaces the usual one.
 func (s *system) relay(args ...string) program {
-	return launch(s.t, command("relay", append([]string{"run", "--database", s.URL, "--broker", s.broker}, args...)...))
+	return launch(s.t, command("relay", append([]string{"run", "--database", s.URL, "--broker", s.broker()}, args...)...))
 }
 
 // consumer is like relay.
 func (s *system) consumer(args ...string) program {
 	return launch(s.t, command("consumer", append([]string{
-		"run", "--database", s.URL, "--broker", s.broker,
+		"run", "--database", s.URL, "--broker", s.broker(),
 		"--group", s.group, "--topic", s.topic.Name, "--function", "handle", "--retry-delay", "10ms",
 	}, args...)...))
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 
 	rocketmq "github.com/apache/rocketmq-client-go/v2"
@@ -20,8 +21,9 @@ import (
 const plainVariable = "PLAIN_CONSUMER"
 
 func (s *system) plainConsumer(fate string) program {
-	cmd := exec.Command(os.Args[0], s.URL, s.broker, s.group, s.topic.Name)
-	cmd.Env = []string{plainVariable + "=" + fate}
+	cmd := exec.Command(os.Args[0], s.URL, s.broker(), s.group, s.topic.Name)
+	// The races of RocketMQ's push consumer are none of ours.
+	cmd.Env = []string{plainVariable + "=" + fate, "GORACE=log_path=" + filepath.Join(s.t.TempDir(), "races")}
 	return launch(s.t, cmd).awaitLog("consumer started")
 }
 

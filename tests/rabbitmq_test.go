@@ -101,7 +101,7 @@ func TestRabbitMQFullQueueKeepsOrder(t *testing.T) {
 	require.NoError(t, channel.QueueBind(s.group, s.topic.Name, "onceward", false, nil))
 	s.enqueueNumbers(1, 600, 30)
 	s.relay("--retry-delay", "1ms").awaitLog("it may be full")
-	s.consumer("--broker", s.broker+"?prefetch=5&queue="+s.group)
+	s.consumer("--broker", s.broker()+"?prefetch=5&queue="+s.group)
 	s.awaitNumbers(600)
 }
 
@@ -110,7 +110,7 @@ func TestRabbitMQRedeliversTwentyFiveTimesWhileTheDatabaseIsDown(t *testing.T) {
 	server := testenv.SharedRabbitMQ(t)
 	s := systemAt(t, server.URL)
 	database, toDatabase := s.Proxied()
-	url, toBroker := proxied(t, s.broker)
+	url, toBroker := proxied(t, s.broker())
 	s.started("--database", database.URL, "--broker", url)
 	toDatabase.Swallow()
 	s.relay()
@@ -152,33 +152,33 @@ func TestRabbitMQAcknowledgementTimeout(t *testing.T) {
 func TestRabbitMQQueueThatExists(t *testing.T) {
 	t.Parallel()
 	server := testenv.SharedRabbitMQ(t)
-	s := systemAt(t, server.URL)
-	s.broker += "?queue=" + s.group
+	queue := testenv.Name("queue")
+	s := systemAt(t, server.URL+"?queue="+queue)
 	require.Equal(t, 1, s.consumer().awaitLog("no queue").exitCode())
 	channel := server.Channel(t)
-	_, err := channel.QueueDeclare(s.group, true, false, false, false, nil)
+	_, err := channel.QueueDeclare(queue, true, false, false, false, nil)
 	require.NoError(t, err)
 	require.Equal(t, 1, s.consumer("--from", "latest").awaitLog("would have to purge").exitCode())
 	require.Equal(t, 1, s.consumer("--broadcast", "--instance", "a").awaitLog("cannot broadcast").exitCode())
 
 	active := s.started()
-	awaitQueue(t, channel, s.group, 0, 1)
+	awaitQueue(t, channel, queue, 0, 1)
 	s.started().awaitLog("standing by")
 	publish := func(first, last int) {
 		for n := first; n <= last; n++ {
-			publishTo(t, channel, s.group, amqp.Publishing{
+			publishTo(t, channel, queue, amqp.Publishing{
 				MessageId: "m" + strconv.Itoa(n), Body: []byte(strconv.Itoa(n)), Type: "paid", Headers: amqp.Table{"onceward-key": "k", "n": int32(7)},
 			})
 		}
 	}
 	publish(1, 200)
-	awaitQueue(t, channel, s.group, 0, 1)
+	awaitQueue(t, channel, queue, 0, 1)
 	active.kill()
 	publish(150, 400)
 	s.awaitNumbers(400)
 	require.Equal(t, 400, s.Count(`effect WHERE id = 'm' || payload::text AND headers - 'routing_key' = '{"n": "7", "type": "paid"}'`))
 
-	publishTo(t, channel, s.group, amqp.Publishing{Body: []byte("{}")})
+	publishTo(t, channel, queue, amqp.Publishing{Body: []byte("{}")})
 	s.AwaitCount(1, deadHolds)
 	require.Contains(t, s.parked("consumer")[0].Error, "--id-from")
 }

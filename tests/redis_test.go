@@ -152,7 +152,7 @@ func TestRedisUnorderedGroupKnowsWhatItHasFinishedOnceItsIDsArePruned(t *testing
 	s.AwaitCount(0, "onceward.inbox")
 	pruning.terminate()
 
-	s.operate(0, "consumer", "seek", "--broker", s.broker, "--to", "earliest")
+	s.operate(0, "consumer", "seek", "--broker", s.broker(), "--to", "earliest")
 	s.consumer("--unordered")
 	s.awaitPositionAtEnd()
 	require.Zero(t, s.Count("onceward.parked"))
@@ -243,7 +243,7 @@ func TestRedisGapsAreReported(t *testing.T) {
 func TestRedisIsTrimmedOnlyOfWhatEveryGroupHasFinished(t *testing.T) {
 	t.Parallel()
 	s := newStreamSystem(t, testenv.SharedRedis(t))
-	trimming := []string{"--broker", s.broker + "?retention=1ms"}
+	trimming := []string{"--broker", s.broker() + "?retention=1ms"}
 	s.publish(1, 10, trimming...)
 	s.publish(11, 20, trimming...)
 	require.Equal(t, 20, s.length(), "there is no group yet")
@@ -303,7 +303,7 @@ func TestRedisWaitsForReplicas(t *testing.T) {
 	primary := testenv.OwnRedis(t, testenv.Options{Local: true, Settings: map[string]string{"repl-diskless-sync-delay": "0"}})
 	s := newStreamSystem(t, primary)
 	s.enqueueNumbers(1, 3, 1)
-	relay := s.relay("--broker", s.broker+"?replicas=1")
+	relay := s.relay("--broker", s.broker()+"?replicas=1")
 	testenv.Eventually(t, "it has tried twice", func() bool { return strings.Count(relay.Output(), "0 of the 1 replicas") >= 2 })
 	require.Equal(t, 3, s.length())
 	require.Equal(t, 3, s.Count("onceward.pending"))

@@ -16,7 +16,6 @@ import (
 type Move struct {
 	Topic    string
 	From, To broker.Position
-	stored   broker.Log
 }
 
 const (
@@ -33,6 +32,8 @@ SELECT $1::text, $2::text, * FROM unnest($3::text[], $4::bigint[])
 ON CONFLICT (consumer_group, topic, partition) DO UPDATE SET next_offset = excluded.next_offset`
 )
 
+var errImmovable = fmt.Errorf("%w, so a group cannot be moved; `relay republish` sends messages again", errNoLog)
+
 var forget = []string{
 	`DELETE FROM onceward.hold WHERE consumer_group = $1 AND topic = $2`,
 	`DELETE FROM onceward.inbox WHERE consumer_group = $1 AND topic = $2`,
@@ -45,7 +46,7 @@ var forget = []string{
 func (g Group) Plan(ctx context.Context, topics []string, target Target) (moves []Move, err error) {
 	stored, keeps := g.Subscriber.(broker.Log)
 	if !keeps {
-		return nil, fmt.Errorf("%w, so a group cannot be moved; `relay republish` sends messages again", errNoLog)
+		return nil, errImmovable
 	}
 	if len(topics) == 0 {
 		rows, _ := g.Pool.Query(ctx, selectTopics, g.Name) // CollectRows reports the error
@@ -56,7 +57,7 @@ func (g Group) Plan(ctx context.Context, topics []string, target Target) (moves 
 		}
 	}
 	for _, topic := range topics {
-		move := Move{Topic: topic, stored: stored}
+		move := Move{Topic: topic}
 		now, started, err := g.started(ctx, topic)
 		if err != nil {
 			return nil, err
@@ -100,7 +101,11 @@ func (g Group) Reset(ctx context.Context, m Move) (discarded int, err error) {
 // move tells the broker first, which refuses if the group is running. Should the
 // rest fail, the group starts at the earlier of the two positions, and loses nothing.
 func (g Group) move(ctx context.Context, m Move, also func(pgx.Tx) error) error {
-	if err := m.stored.Seek(ctx, g.Name, m.Topic, m.To); errors.Is(err, broker.ErrGroupActive) {
+	stored, keeps := g.Subscriber.(broker.Log)
+	if !keeps {
+		return errImmovable
+	}
+	if err := stored.Seek(ctx, g.Name, m.Topic, m.To); errors.Is(err, broker.ErrGroupActive) {
 		return fmt.Errorf("%w: stop every consumer of %q, and allow a killed one a few seconds to drop out", err, g.Name)
 	} else if err != nil {
 		return err
