@@ -39,6 +39,15 @@ type Message struct {
 	Headers Headers
 }
 
+// Size returns the bytes of the key, the payload, and the headers' names and values.
+func (m *Message) Size() int {
+	size := len(m.Key) + len(m.Payload)
+	for _, h := range m.Headers {
+		size += len(h.Name) + len(h.Value)
+	}
+	return size
+}
+
 // Header is one header of a message.
 type Header struct {
 	Name  string

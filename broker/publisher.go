@@ -28,3 +28,8 @@ var (
 	// ErrBlocked means that the message was held back behind an earlier one of its key.
 	ErrBlocked = errors.New("an earlier message of the key has failed")
 )
+
+// IsOutage reports whether err is an error of none of those classes.
+func IsOutage(err error) bool {
+	return err != nil && !errors.Is(err, ErrRefused) && !errors.Is(err, ErrTopic) && !errors.Is(err, ErrBlocked)
+}

@@ -161,11 +161,7 @@ func (d *dispatcher) queueFor(key []byte) chan<- *item {
 func heldBytes(deliveries []broker.Delivery) int64 {
 	size := 0
 	for i := range deliveries {
-		d := &deliveries[i]
-		size += itemOverhead + len(d.Key) + len(d.Payload)
-		for _, h := range d.Headers {
-			size += len(h.Name) + len(h.Value)
-		}
+		size += itemOverhead + deliveries[i].Size()
 	}
 	return int64(size)
 }

@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -183,8 +182,7 @@ func (s *sender) attempt(ctx context.Context, rows []entry) (failed []entry, out
 			continue
 		}
 		failed, outcomes = append(failed, rows[i]), append(outcomes, outcome)
-		blamed := errors.Is(outcome, broker.ErrRefused) || errors.Is(outcome, broker.ErrTopic) || errors.Is(outcome, broker.ErrBlocked)
-		if !blamed && outage == nil {
+		if broker.IsOutage(outcome) && outage == nil {
 			outage = fmt.Errorf("publish message %s to %s: %w", msgs[i].ID, msgs[i].Topic, outcome)
 		}
 	}

@@ -14,7 +14,7 @@ func (f fixture) requireOutage(outcomes []error) {
 	f.t.Helper()
 	for _, err := range outcomes {
 		unheard := !f.Redelivers && errors.Is(err, broker.ErrTopic) // the subscriber has lost its connection too
-		if !unheard && (errors.Is(err, broker.ErrRefused) || errors.Is(err, broker.ErrTopic) || errors.Is(err, broker.ErrBlocked)) {
+		if !unheard && !broker.IsOutage(err) {
 			f.t.Fatalf("an outage was blamed on a message: %v", err)
 		}
 	}

@@ -165,7 +165,7 @@ func (p *producer) send(wave []broker.Message) ([]error, error) {
 		m := &wave[n]
 		publishing, err := encode(m, now, p.Config.FrameSize)
 		if len(m.Topic) > maxName {
-			err = fmt.Errorf("%w: its name takes more than %d bytes", broker.ErrTopic, maxName)
+			err = errLongTopic
 		}
 		if outcomes[n] = err; err == nil && !broken {
 			confirmations[n], err = p.channel.PublishWithDeferredConfirm(p.exchange, m.Topic, true, false, publishing)

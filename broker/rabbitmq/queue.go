@@ -34,7 +34,7 @@ func (b *Broker) prepare(c *connection, sub broker.Subscription, topic string) (
 		return b.queue, explainRefusal(err, "look up the queue "+b.queue)
 	}
 	if len(topic) > maxName {
-		return "", fmt.Errorf("%w: its name takes more than %d bytes", broker.ErrTopic, maxName)
+		return "", errLongTopic
 	}
 	if err := c.declareExchange(b.exchange); err != nil {
 		return "", explainRefusal(err, "prepare the topic "+topic)

@@ -27,6 +27,8 @@ const (
 	maxName = 255
 )
 
+var errLongTopic = fmt.Errorf("%w: its name takes more than %d bytes", broker.ErrTopic, maxName)
+
 // Broker is a virtual host of RabbitMQ. It is safe for concurrent use.
 type Broker struct {
 	url, host string

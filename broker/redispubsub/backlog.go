@@ -23,13 +23,7 @@ type backlog struct {
 	changed  chan struct{} // closed at the next change, if anyone waits for one
 }
 
-func sizeOf(d *broker.Delivery) int {
-	size := overhead + len(d.Key) + len(d.Payload)
-	for _, h := range d.Headers {
-		size += len(h.Name) + len(h.Value)
-	}
-	return size
-}
+func sizeOf(d *broker.Delivery) int { return overhead + d.Size() }
 
 // add returns the bytes that are then held.
 func (b *backlog) add(d broker.Delivery) int {

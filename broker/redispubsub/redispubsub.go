@@ -61,7 +61,7 @@ func (b *Broker) Publish(ctx context.Context, msgs []broker.Message) []error {
 // send needs the transaction, so that no subscriber can arrive between two messages of a key.
 func send(ctx context.Context, conn *redis.Conn, msgs []*broker.Message) error {
 	receivers := make([]*redis.IntCmd, len(msgs))
-	_, err := redisconn.Transact(ctx, conn, func(pipe redis.Pipeliner) {
+	err := redisconn.Transact(ctx, conn, func(pipe redis.Pipeliner) {
 		for i, m := range msgs {
 			receivers[i] = pipe.Publish(ctx, m.Topic, encode(m))
 		}

@@ -75,6 +75,10 @@ func isLive(c redis.XInfoConsumer) bool {
 	return c.Idle < sessionTimeout && (strings.HasPrefix(c.Name, orderedPrefix) || strings.HasPrefix(c.Name, unorderedPrefix))
 }
 
+func (s state) hasHolder() bool {
+	return slices.ContainsFunc(s.consumers, func(c redis.XInfoConsumer) bool { return c.Name == holder })
+}
+
 // removed is how many entries the stream has had and no longer has.
 func (s state) removed() int64 { return s.stream.EntriesAdded - s.stream.Length }
 
@@ -113,7 +117,7 @@ func (g group) place(ctx context.Context, s state, id entryID) error {
 	if err := g.client.Do(ctx, args...).Err(); err != nil && !redis.HasErrorPrefix(err, "BUSYGROUP") {
 		return err
 	}
-	if slices.ContainsFunc(s.consumers, func(c redis.XInfoConsumer) bool { return c.Name == holder }) {
+	if s.hasHolder() {
 		return nil
 	}
 	return g.touch(ctx, holder)

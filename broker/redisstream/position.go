@@ -88,7 +88,7 @@ func (b *Broker) Locate(ctx context.Context, topic string, at time.Time) (positi
 // Acknowledged implements [broker.Log]. Another program's pending entries are read first, though they lie before its position.
 func (b *Broker) Acknowledged(ctx context.Context, name, topic string) (foreign broker.Position, own bool, err error) {
 	err = b.administer(ctx, name, topic, func(_ group, s state, partition string) error {
-		own = slices.ContainsFunc(s.consumers, func(c redis.XInfoConsumer) bool { return c.Name == holder })
+		own = s.hasHolder()
 		if s.exists && !own {
 			foreign = broker.Position{partition: s.last.offset() + 1}
 		}
@@ -123,13 +123,13 @@ func (m *member) create(ctx context.Context, s state, reincarnated bool) error {
 }
 
 // resume puts the group at the earlier of where it is and its saved position, and returns the id after which it goes on.
-func (m *member) resume(ctx context.Context, s state, saved int64) (entryID, error) {
-	from := idBefore(saved)
-	if saved > beyond || !from.before(s.last) || s.trimmedPast(s.last) {
+func (m *member) resume(ctx context.Context, s state) (entryID, error) {
+	from := idBefore(m.saved)
+	if m.saved > beyond || !from.before(s.last) || s.trimmedPast(s.last) {
 		return s.last, m.touch(ctx, holder)
 	}
-	if saved > 0 && s.trimmedPast(from) {
-		if s.removed() > 0 && parseID(s.stream.FirstEntry.ID).offset() > saved {
+	if m.saved > 0 && s.trimmedPast(from) {
+		if s.removed() > 0 && parseID(s.stream.FirstEntry.ID).offset() > m.saved {
 			m.log.Warn("the stream is trimmed past the position in the database; if that was restored from a backup, republish what came since")
 		}
 		from = entryID{}

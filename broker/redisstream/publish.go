@@ -28,7 +28,7 @@ func (b *Broker) send(ctx context.Context, conn *redis.Conn, msgs []*broker.Mess
 			return err
 		}
 	}
-	_, err := redisconn.Transact(ctx, conn, func(pipe redis.Pipeliner) {
+	err := redisconn.Transact(ctx, conn, func(pipe redis.Pipeliner) {
 		for _, m := range msgs {
 			pipe.Do(ctx, addCommand(m)...)
 		}

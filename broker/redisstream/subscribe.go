@@ -140,7 +140,7 @@ func (m *member) join(ctx context.Context) (entryID, error) {
 			if len(position) > 0 && !known { // the group is new to this stream, or only the key that names the stream was lost
 				return s.last, m.touch(ctx, holder)
 			}
-			return m.resume(ctx, s, saved)
+			return m.resume(ctx, s)
 		}
 		if err != nil {
 			return entryID{}, fmt.Errorf("join the group: %w", err)

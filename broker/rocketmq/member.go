@@ -118,7 +118,10 @@ func (m *member) search(ctx context.Context, queue primitive.MessageQueue, milli
 	return number, nil
 }
 
+// endOfTime is later than any message.
+const endOfTime = math.MaxInt64
+
 // end returns the number that a queue's next message will get.
 func (m *member) end(ctx context.Context, queue primitive.MessageQueue) (int64, error) {
-	return m.search(ctx, queue, math.MaxInt64)
+	return m.search(ctx, queue, endOfTime)
 }

@@ -65,14 +65,14 @@ func (b *Broker) visit(ctx context.Context, group, topic string, f func(*member,
 
 // Locate implements [broker.Log]. A topic that does not exist yet will be read from its beginning.
 func (b *Broker) Locate(ctx context.Context, topic string, at time.Time) (broker.Position, error) {
-	position := broker.Position{}
+	position, milli := broker.Position{}, max(at.UnixMilli(), 0)
+	if at.IsZero() {
+		milli = endOfTime
+	}
 	// Every broker has this group, even one that creates none by itself.
 	return position, b.visit(ctx, "TOOLS_CONSUMER", topic, func(m *member, r roster) error {
 		for _, queue := range r.queues {
-			number, err := m.end(ctx, *queue)
-			if err == nil && !at.IsZero() {
-				number, err = m.search(ctx, *queue, max(at.UnixMilli(), 0))
-			}
+			number, err := m.search(ctx, *queue, milli)
 			if err == nil {
 				err = m.place(ctx, position, topic, queue, number)
 			}

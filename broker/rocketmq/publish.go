@@ -3,7 +3,6 @@ package rocketmq
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"hash/fnv"
 	"maps"
@@ -51,14 +50,10 @@ func (b *Broker) Publish(ctx context.Context, msgs []broker.Message) []error {
 		})
 	}
 	wg.Wait()
-	if slices.ContainsFunc(outcomes, isOutage) {
+	if slices.ContainsFunc(outcomes, broker.IsOutage) {
 		b.dropProducer() // with its routes, and any connection that has gone silent
 	}
 	return outcomes
-}
-
-func isOutage(err error) bool {
-	return err != nil && !errors.Is(err, broker.ErrRefused) && !errors.Is(err, broker.ErrTopic) && !errors.Is(err, broker.ErrBlocked)
 }
 
 // deal sorts messages by queue. Those of a topic that has none get their outcome.
@@ -72,7 +67,7 @@ func (b *Broker) deal(ctx context.Context, msgs []broker.Message, outcomes []err
 		if !known && outage != nil {
 			route.err = outage
 		} else if !known {
-			if route.value, route.err = b.queuesOf(ctx, m.Topic); isOutage(route.err) {
+			if route.value, route.err = b.queuesOf(ctx, m.Topic); broker.IsOutage(route.err) {
 				outage = route.err
 			}
 			routes[m.Topic] = route
@@ -100,8 +95,7 @@ func (b *Broker) queuesOf(ctx context.Context, topic string) (queues []*primitiv
 	if err != nil {
 		return nil, err
 	}
-	p := b.producer
-	route, err := await(ctx, func() ([]*primitive.MessageQueue, error) { return p.route(ctx, name), nil })
+	route, err := b.producer.route(ctx, name)
 	if err != nil {
 		return nil, err
 	} else if len(route) == 0 {
@@ -109,7 +103,7 @@ func (b *Broker) queuesOf(ctx context.Context, topic string) (queues []*primitiv
 			return nil, err
 		}
 		// Once more, since the first try may have met the end of an outage.
-		if route, err = await(ctx, func() ([]*primitive.MessageQueue, error) { return p.route(ctx, name), nil }); err != nil {
+		if route, err = b.producer.route(ctx, name); err != nil {
 			return nil, err
 		} else if len(route) == 0 {
 			return nil, fmt.Errorf("%w: no broker has a queue of %s to write to; check that it exists", broker.ErrTopic, name)
@@ -138,11 +132,7 @@ func nextBatch(s *waves.Sender, todo []int) (batch, rest []int) {
 		if !s.Clear(i) {
 			continue
 		}
-		m := &s.Msgs[i]
-		bytes += 128 + len(m.Key) + len(m.Payload)
-		for _, h := range m.Headers {
-			bytes += len(h.Name) + len(h.Value)
-		}
+		bytes += 128 + s.Msgs[i].Size()
 		if bytes > maxBatchBytes && len(batch) > 0 {
 			return batch, todo[n:]
 		}
@@ -190,11 +180,13 @@ func (p *producer) Select(m *primitive.Message, queues []*primitive.MessageQueue
 
 // route returns the client's idea of a topic's writable queues, which it shows only to its
 // selector. For a topic that is missing, those are the queues that the brokers would create.
-func (p *producer) route(ctx context.Context, topic string) []*primitive.MessageQueue {
-	_, _ = p.client.SendSync(ctx, &primitive.Message{Topic: topic}) // with no queue selected, it sends nothing
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.routes[topic]
+func (p *producer) route(ctx context.Context, topic string) ([]*primitive.MessageQueue, error) {
+	return await(ctx, func() ([]*primitive.MessageQueue, error) {
+		_, _ = p.client.SendSync(ctx, &primitive.Message{Topic: topic}) // with no queue selected, it sends nothing
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.routes[topic], nil
+	})
 }
 
 var unconfirmed = map[primitive.SendStatus]string{

@@ -104,7 +104,7 @@ func TestKeysOfABrokerThatHasDroppedOutOfTheRouteWait(t *testing.T) {
 	b.queueCounts[topic] = map[string]int{"a": 2, "gone": 2}
 	waiting := slices.DeleteFunc(b.Publish(t.Context(), keyed(topic, 100)), func(err error) bool { return err == nil })
 	require.InDelta(t, 50, len(waiting), 10)
-	require.True(t, isOutage(waiting[0]), waiting[0])
+	require.True(t, broker.IsOutage(waiting[0]), waiting[0])
 }
 
 func TestATopicNameThatRocketMQCannotHave(t *testing.T) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -44,10 +45,15 @@ func (f idFlag) finder() func(broker.Message) (string, error) {
 	if len(f) == 0 {
 		return nil
 	}
+	readsPayload := slices.ContainsFunc(f, func(part idPart) bool { return !part.inHeader })
 	return func(m broker.Message) (_ string, err error) {
+		var fields map[string]json.RawMessage
+		if readsPayload {
+			fields = objectOf(sqlfunc.TrimBOM(m.Payload))
+		}
 		texts := make([]string, len(f))
 		for i, part := range f {
-			if texts[i], err = part.find(m); err != nil {
+			if texts[i], err = part.find(m.Headers, fields); err != nil {
 				return "", fmt.Errorf("--id-from: %w", err)
 			}
 		}
@@ -64,14 +70,13 @@ func (f idFlag) finder() func(broker.Message) (string, error) {
 var escapeCommas = strings.NewReplacer(`\`, `\\`, `,`, `\,`)
 
 // find takes a string or a number from JSON, so that 42 and "42" are the same id.
-func (p idPart) find(m broker.Message) (string, error) {
+func (p idPart) find(headers broker.Headers, fields map[string]json.RawMessage) (string, error) {
 	if p.inHeader {
-		if value := m.Headers.Get(p.name); len(value) > 0 {
+		if value := headers.Get(p.name); len(value) > 0 {
 			return string(value), nil
 		}
 		return "", fmt.Errorf("the header %q is missing or empty", p.name)
 	}
-	fields := objectOf(sqlfunc.TrimBOM(m.Payload))
 	if fields == nil {
 		return "", fmt.Errorf("the payload is not a JSON object, so it has no field %q", p.name)
 	}

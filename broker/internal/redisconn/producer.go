@@ -78,17 +78,17 @@ func (p *Producer) drop() {
 
 // Transact runs commands between MULTI and EXEC. In a bare pipeline, one could succeed after an
 // earlier one had failed. Where Redis discards the transaction, the error is its reason.
-func Transact(ctx context.Context, conn *redis.Conn, queue func(redis.Pipeliner)) ([]redis.Cmder, error) {
+func Transact(ctx context.Context, conn *redis.Conn, queue func(redis.Pipeliner)) error {
 	pipe := conn.TxPipeline()
 	queue(pipe)
 	results, err := pipe.Exec(ctx)
 	if err == nil {
-		return results, nil
+		return nil
 	}
 	for _, result := range results {
 		if reason := result.Err(); reason != nil && !redis.HasErrorPrefix(reason, "EXECABORT") {
-			return nil, reason
+			return reason
 		}
 	}
-	return nil, err
+	return err
 }
