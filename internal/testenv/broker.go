@@ -58,6 +58,15 @@ func (n *Node) front(o Options, listen, addr string) (_ string, err error) {
 	return n.Proxy.Addr(), nil
 }
 
+// place chooses the port of a server that has one, and returns that and the address at which clients reach it.
+func (n *Node) place(o Options) (port int, addr string, err error) {
+	if port, err = process.FreePort(); err != nil {
+		return 0, "", err
+	}
+	addr, err = n.front(o, loopback(0), loopback(port))
+	return port, addr, err
+}
+
 // started finishes the start of a node, which has failed so far if err is set.
 func (n *Node) started(ctx context.Context, err error) error {
 	if err == nil {

@@ -174,7 +174,7 @@ func (k *Kafka) await(ctx context.Context) error {
 		if err == nil || errors.Is(err, kerr.GroupIDNotFound) {
 			return nil
 		}
-		if local, ok := k.server.(*localKafka); ok && local.process.Exited() {
+		if local, ok := k.server.(*localServer); ok && local.process.Exited() {
 			return fmt.Errorf("Kafka exited:\n%s", local.process.Output())
 		} else if ctx.Err() != nil {
 			return fmt.Errorf("Kafka did not start: %w", err)

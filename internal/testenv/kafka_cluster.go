@@ -29,7 +29,7 @@ type KafkaNode struct {
 	// starts from it meets no proxy.
 	Addr string
 
-	local              *localKafka
+	local              *localServer
 	client, controller string
 }
 

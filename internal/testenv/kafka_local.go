@@ -7,8 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
-	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 
@@ -36,25 +34,18 @@ var (
 
 // KafkaTool returns a command that runs one of Kafka's Java classes.
 func KafkaTool(ctx context.Context, class string, args ...string) (*exec.Cmd, error) {
-	return java(ctx, quickJVM, class, args...)
-}
-
-func java(ctx context.Context, jvm []string, class string, args ...string) (*exec.Cmd, error) {
-	dir, err := jars.Kafka(ctx)
+	libraries, err := jars.Kafka(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return exec.Command("java", slices.Concat(jvm, []string{
-		"-XX:-UsePerfData", "-Dfile.encoding=UTF-8",
-		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(dir, "*"), class,
-	}, args)...), nil
+	return java(libraries, quickJVM, class, args...), nil
 }
 
-// localKafka is Apache Kafka in a JVM of its own.
-type localKafka struct {
-	dir     string
-	jvm     []string
-	process *process.Process
+func java(libraries string, jvm []string, class string, args ...string) *exec.Cmd {
+	return exec.Command("java", slices.Concat(jvm, []string{
+		"-XX:-UsePerfData", "-Dfile.encoding=UTF-8",
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(libraries, "*"), class,
+	}, args)...)
 }
 
 // newLocalKafka starts a cluster of one node.
@@ -69,9 +60,9 @@ func newLocalKafka(ctx context.Context, jvm []string, addr string, properties ma
 }
 
 // startKafkaNode formats a node's storage and starts it, without waiting for it to answer.
-func startKafkaNode(ctx context.Context, jvm []string, properties map[string]string) (_ *localKafka, err error) {
-	k := &localKafka{jvm: jvm}
-	if k.dir, err = os.MkdirTemp("", "onceward-kafka-"); err != nil {
+func startKafkaNode(ctx context.Context, jvm []string, properties map[string]string) (_ *localServer, err error) {
+	k, err := newLocalServer("kafka")
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -80,45 +71,25 @@ func startKafkaNode(ctx context.Context, jvm []string, properties map[string]str
 		}
 	}()
 	properties["log.dirs"] = filepath.Join(k.dir, "data")
-	var text strings.Builder
-	for name, value := range properties {
-		fmt.Fprintf(&text, "%s=%s\n", name, value)
-	}
-	if err := os.WriteFile(k.config(), []byte(text.String()), 0o600); err != nil {
+	config := filepath.Join(k.dir, "server.properties")
+	if err := os.WriteFile(config, configuration(properties, nil), 0o600); err != nil {
 		return nil, err
 	}
 
-	format, err := KafkaTool(ctx, "kafka.tools.StorageTool", "format", "-t", "b25jZXdhcmQtdGVzdHMhIQ", "-c", k.config())
+	libraries, err := jars.Kafka(ctx)
 	if err != nil {
 		return nil, err
 	}
+	format := java(libraries, quickJVM, "kafka.tools.StorageTool", "format", "-t", "b25jZXdhcmQtdGVzdHMhIQ", "-c", config)
 	if output, err := format.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("format Kafka's storage: %w\n%s", err, output)
 	}
+	k.command = func() *exec.Cmd {
+		cmd := java(libraries, jvm, "kafka.Kafka", config)
+		cmd.Env = append(os.Environ(), "JAVA_TOOL_OPTIONS=-Djava.io.tmpdir="+k.dir) // for the codecs that it unpacks
+		return cmd
+	}
 	return k, k.Start(ctx)
-}
-
-func (k *localKafka) config() string { return filepath.Join(k.dir, "server.properties") }
-
-func (k *localKafka) Start(ctx context.Context) error {
-	cmd, err := java(ctx, k.jvm, "kafka.Kafka", k.config())
-	if err != nil {
-		return err
-	}
-	cmd.Env = append(os.Environ(), "JAVA_TOOL_OPTIONS=-Djava.io.tmpdir="+k.dir) // for the codecs that it unpacks
-	k.process, err = process.Start(cmd, syscall.SIGKILL)
-	return err
-}
-
-func (k *localKafka) Crash() {
-	if k.process != nil {
-		k.process.Stop(syscall.SIGKILL)
-	}
-}
-
-func (k *localKafka) Close() {
-	k.Crash()
-	_ = os.RemoveAll(k.dir)
 }
 
 // fakeKafka is kfake, in this process.

@@ -47,11 +47,7 @@ func (r *RabbitMQ) start(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	port, err := process.FreePort()
-	if err != nil {
-		return err
-	}
-	addr, err := r.front(o, loopback(0), loopback(port))
+	port, addr, err := r.place(o)
 	if err != nil {
 		return err
 	}

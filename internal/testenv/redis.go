@@ -11,8 +11,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/testcontainers/testcontainers-go"
-
-	"github.com/onceward/onceward/internal/process"
 )
 
 // Redis is a server whose URL is that of its streams.
@@ -44,11 +42,7 @@ func (r *Redis) start(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	port, err := process.FreePort()
-	if err != nil {
-		return err
-	}
-	addr, err := r.front(o, loopback(0), loopback(port))
+	port, addr, err := r.place(o)
 	if err != nil {
 		return err
 	}
