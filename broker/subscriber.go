@@ -57,6 +57,9 @@ type Subscription struct {
 	// the earlier of that and the last acknowledgement that the broker remembers.
 	// It fails only when ctx ends.
 	Saved func(ctx context.Context, topic string) (Position, error)
+	// OnGap, if set, is called when the broker is found to have removed messages of a topic
+	// that the group had not read, or may have. It may be called from any goroutine.
+	OnGap func(topic string)
 }
 
 // Stream is one member's share of a group's messages.
