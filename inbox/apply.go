@@ -13,6 +13,7 @@ import (
 	"github.com/onceward/onceward/internal/parking"
 	"github.com/onceward/onceward/internal/pgerr"
 	"github.com/onceward/onceward/internal/pgrun"
+	"github.com/onceward/onceward/internal/tracing"
 )
 
 const (
@@ -60,8 +61,7 @@ func (a *applier) identifier() identifier {
 // outcome is what a committed batch did.
 type outcome struct {
 	timing
-	handled int
-	parked  []*item
+	handled, parked []*item
 }
 
 // terms are how a batch is to be run.
@@ -103,7 +103,9 @@ func (a *applier) apply(ctx context.Context, batch []*item, t terms) (outcome, e
 	// That transaction was rolled back, and has only shown that the message is new and its turn has come.
 	f := a.supervise(ctx, a.HandlerTimeout, func(ctx context.Context) (*item, error) {
 		m := a.messageOf(head)
-		return head, catchPanic(func() error { return a.ExternalHandler(m.Context(ctx), m) })
+		err := catchPanic(func() error { return a.ExternalHandler(m.Context(ctx), m) })
+		endSpans([]Message{m}, batch, err)
+		return head, err
 	})
 	if f != nil {
 		return done, f
@@ -155,7 +157,7 @@ func (a *applier) transact(ctx context.Context, batch []*item, t terms) (done ou
 	if err != nil {
 		return done, err
 	}
-	done.claim, done.handled = time.Since(began), len(items)
+	done.claim, done.handled = time.Since(began), items
 	if t.inTurn && len(items) > 0 {
 		if _, err := tx.Exec(prompt, takeTurn, a.Group); err != nil {
 			return done, fmt.Errorf("wait for the batch's turn: %w", err)
@@ -199,14 +201,17 @@ func (a *applier) handle(ctx context.Context, l *loan, items []*item) (culprit *
 		for i, it := range items {
 			msgs[i] = a.messageOf(it)
 		}
-		return nil, l.lend(ctx, new(cause.Cause), func(ctx context.Context, tx pgx.Tx) error { return a.BatchHandler(ctx, tx, msgs) })
+		err := l.lend(ctx, new(cause.Cause), func(ctx context.Context, tx pgx.Tx) error { return a.BatchHandler(ctx, tx, msgs) })
+		endSpans(msgs, items, err)
+		return nil, err
 	}
 	for _, it := range items {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
 		m := a.messageOf(it)
-		if err := l.lend(ctx, m.cause, func(ctx context.Context, tx pgx.Tx) error { return a.Handler(ctx, tx, m) }); err != nil {
+		err := l.lend(m.traced(ctx), m.cause, func(ctx context.Context, tx pgx.Tx) error { return a.Handler(ctx, tx, m) })
+		if endSpans([]Message{m}, []*item{it}, err); err != nil {
 			return it, err
 		}
 	}
@@ -217,5 +222,19 @@ func (a *applier) handle(ctx context.Context, l *loan, items []*item) (culprit *
 func (a *applier) messageOf(it *item) Message {
 	m := it.Message
 	m.cause = &cause.Cause{Group: a.Group, Topic: m.Topic, ID: m.ID, Origin: it.origin}
+	m.span = tracing.Process(a.Group, m.ID, m.Topic, m.Attempt, m.Headers)
 	return m
+}
+
+// endSpans keeps payloads out of a trace, as they are kept out of the log.
+func endSpans(msgs []Message, items []*item, err error) {
+	text := ""
+	for i := range msgs {
+		tracing.End(msgs[i].span, err, func() string {
+			if text == "" {
+				text = redact(err.Error(), items)
+			}
+			return text
+		})
+	}
 }

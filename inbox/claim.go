@@ -12,6 +12,7 @@ import (
 
 	"github.com/onceward/onceward/internal/parking"
 	"github.com/onceward/onceward/internal/pgrun"
+	"github.com/onceward/onceward/internal/pgtext"
 )
 
 const (
@@ -61,7 +62,7 @@ func (a *applier) claim(ctx context.Context, tx pgx.Tx, batch []*item) (admissio
 	}
 	if len(c.reused) > 0 {
 		for _, it := range c.reused {
-			it.claimID = storableID(fmt.Sprintf("%s#%016x", it.ID, uint64(it.fingerprint.Int64)))
+			it.claimID = pgtext.StorableID(fmt.Sprintf("%s#%016x", it.ID, uint64(it.fingerprint.Int64)))
 			it.lane = parking.KeyLane(a.Group, it.Topic, it.orderKey, it.claimID)
 			it.doubted(reusedID)
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/onceward/onceward/internal/pgerr"
 	"github.com/onceward/onceward/internal/pgtext"
 	"github.com/onceward/onceward/internal/position"
+	"github.com/onceward/onceward/internal/reach"
 	"github.com/onceward/onceward/internal/retry"
 )
 
@@ -114,6 +115,7 @@ type Consumer struct {
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 
+	metrics    *metrics
 	quickLimit time.Duration // 8 seconds, except in tests
 }
 
@@ -132,10 +134,13 @@ func (c *Consumer) Run(ctx context.Context) error {
 	watch := newWatch(c.Pool, config.Group)
 	starting := c.Health.Watch("starting the consumer")
 	defer starting.Close()
+	starting.Report(errNotJoined)
+	pinger, _ := c.Subscriber.(reach.Pinger)
+	defer reach.Watch(c.Health, pinger)()
 
 	var kept broker.Volatile
 	for transient, first := transientAtStart, true; ctx.Err() == nil; first = false {
-		starting.Report(errors.New("it has not joined its group"))
+		starting.Report(errNotJoined)
 		var s *session
 		err := retry.While(ctx, log, transient, func() (err error) { s, err = config.open(ctx, watch, kept); return err })
 		if err != nil && ctx.Err() == nil {
@@ -163,6 +168,8 @@ func (c *Consumer) Run(ctx context.Context) error {
 	return nil
 }
 
+var errNotJoined = errors.New("it has not joined its group")
+
 func transientAtStart(err error) bool {
 	if _, ofBroker := errors.AsType[position.BrokerError](err); ofBroker {
 		return !errors.Is(err, broker.ErrTopic) && !errors.Is(err, broker.ErrUnsupported)
@@ -172,6 +179,9 @@ func transientAtStart(err error) bool {
 
 func (c Consumer) withDefaults() *Consumer {
 	c.Group = position.GroupName(c.Group, c.Broadcast)
+	if c.metrics == nil {
+		c.metrics = c.newMetrics(c.Group)
+	}
 	c.Workers, c.BatchSize = cmp.Or(c.Workers, 4), cmp.Or(c.BatchSize, 1000)
 	if c.ExternalHandler != nil {
 		c.BatchSize = 1

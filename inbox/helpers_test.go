@@ -104,7 +104,7 @@ func requireOnceInOrder(t *testing.T, d *testenv.DB, n int) {
 func (f *fixture) lot() parking.Lot { return parking.Lot{Pool: f.Pool, Group: f.group} }
 
 func (f *fixture) parked() (msgs []parking.Message) {
-	require.NoError(f.t, f.lot().List(f.t.Context(), parking.Filter{}, func(m parking.Message) error { msgs = append(msgs, m); return nil }))
+	require.NoError(f.t, f.lot().List(f.t.Context(), parking.Filter{}, 0, func(m parking.Message) error { msgs = append(msgs, m); return nil }))
 	return msgs
 }
 

@@ -88,8 +88,8 @@ func (i identifier) newItem(partition string, d *broker.Delivery) item {
 	} else if it.ID == "" {
 		it.ID = uuid.NewString() // only to park it under
 	}
-	if it.ID = storableID(it.ID); i.asciiOnly && strings.ContainsFunc(it.ID, beyondASCII) {
-		it.ID = hashID(it.ID)
+	if it.ID = pgtext.StorableID(it.ID); i.asciiOnly && strings.ContainsFunc(it.ID, beyondASCII) {
+		it.ID = pgtext.HashID(it.ID)
 	}
 	if !i.unordered {
 		it.orderKey = it.Key
@@ -99,17 +99,6 @@ func (i identifier) newItem(partition string, d *broker.Delivery) item {
 }
 
 func beyondASCII(r rune) bool { return r > unicode.MaxASCII }
-
-// storableID returns id, or its hash if the inbox could not hold it.
-// onceward.claim does the same for long ids.
-func storableID(id string) string {
-	if len(id) <= 1024 && pgtext.Valid(id) {
-		return id
-	}
-	return hashID(id)
-}
-
-func hashID(id string) string { return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(id))) }
 
 // fingerprint hashes each of key and payload after its length, or -1 if it is
 // absent. The result is stored, so this format is fixed.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/onceward/onceward/broker"
 	"github.com/onceward/onceward/internal/cause"
 )
@@ -29,13 +31,21 @@ type Message struct {
 	Attempt int
 
 	cause *cause.Cause
+	span  trace.Span // nil unless the message is in a trace
 }
 
-// Context returns a context in which outbox.Enqueue derives its ids from m.
+// Context returns a context that has m's trace, and in which outbox.Enqueue derives its ids from m.
 // Only a [BatchHandler] needs it: the other handlers are given such a context.
 func (m Message) Context(ctx context.Context) context.Context {
 	if m.cause == nil {
 		return ctx
 	}
-	return cause.With(ctx, m.cause)
+	return cause.With(m.traced(ctx), m.cause)
+}
+
+func (m Message) traced(ctx context.Context) context.Context {
+	if m.span == nil {
+		return ctx
+	}
+	return trace.ContextWithSpan(ctx, m.span)
 }

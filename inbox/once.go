@@ -11,6 +11,7 @@ import (
 	"fmt"
 
 	"github.com/onceward/onceward/db"
+	"github.com/onceward/onceward/internal/pgtext"
 )
 
 // Once claims a message for a group within tx, and reports whether this is the
@@ -20,7 +21,7 @@ import (
 //
 // Pass a pgx.Tx as it is, and a transaction of database/sql as db.SQL(tx).
 func Once(ctx context.Context, tx db.Tx, group, topic, id string) (first bool, err error) {
-	err = tx.QueryRow(ctx, "SELECT onceward.claim($1::text, $2::text, $3::text)", group, topic, storableID(id)).Scan(&first)
+	err = tx.QueryRow(ctx, "SELECT onceward.claim($1::text, $2::text, $3::text)", group, topic, pgtext.StorableID(id)).Scan(&first)
 	if err != nil {
 		return false, fmt.Errorf("claim a message: %w", err)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/onceward/onceward/broker"
 	"github.com/onceward/onceward/db"
@@ -68,6 +69,9 @@ func (c *Consumer) open(ctx context.Context, watch *watch, kept broker.Volatile)
 			return nil, fmt.Errorf("fix the group's start in %s: %w", topic, err)
 		}
 	}
+	if err := s.recordSetup(ctx); err != nil {
+		return nil, err
+	}
 	if kept != nil {
 		kept.Rewind()
 		s.stream = kept
@@ -76,6 +80,7 @@ func (c *Consumer) open(ctx context.Context, watch *watch, kept broker.Volatile)
 	var err error
 	subscription := broker.Subscription{
 		Group: c.Group, Topics: c.Topics, Unordered: c.Unordered, Broadcast: c.Broadcast != "", Latest: c.From.target.Latest, Saved: s.saved,
+		OnGap: func(topic string) { c.metrics.gaps.Add(topic, 1) },
 	}
 	if s.stream, err = c.Subscriber.Subscribe(ctx, subscription); err != nil {
 		return nil, position.BrokerError{Err: err}
@@ -124,6 +129,18 @@ func (s *session) check(ctx context.Context) error {
 const selectSetting = `
 SELECT onceward.epoch($1), current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII'),
     EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'onceward.outbox'::regclass AND tgname = 'validate_message')`
+
+const updateSetup = `
+UPDATE onceward.subscription SET (retention, tags, id_from) = ($3::interval, $4::text[], $5::boolean)
+WHERE consumer_group = $1::text AND topic = ANY ($2::text[])
+    AND (retention, tags, id_from) IS DISTINCT FROM ($3::interval, $4::text[], $5::boolean)`
+
+func (s *session) recordSetup(ctx context.Context) error {
+	keep := pgtype.Interval{Microseconds: s.Retention.Microseconds(), Valid: s.Retention != Forever}
+	return pgrun.Batch(ctx, s.Pool, "record the group's settings", func(batch *pgx.Batch) {
+		batch.Queue(updateSetup, s.Group, s.Topics, keep, s.Tags, s.IDFrom != nil)
+	})
+}
 
 // saved is called when partitions arrive, perhaps from a process that has just died.
 func (s *session) saved(ctx context.Context, topic string) (p broker.Position, err error) {

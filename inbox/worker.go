@@ -137,9 +137,10 @@ func (w *worker) rotate() {
 
 func (w *worker) committed(batch []*item, done outcome, began time.Time) {
 	head, n := batch[0], len(batch)
+	w.metrics.count(batch, done)
 	// A commit that ran no handler shows only that the database is back. Parking
 	// a new message opens the gate all the same, so that other keys can be reached.
-	over := done.handled > 0 || !w.gate.ofHandler.Load()
+	over := len(done.handled) > 0 || !w.gate.ofHandler.Load()
 	if (over || head.place == 0 || head.setback == nil) && w.gate.open(over) {
 		w.Logger.Info("recovered")
 	}
@@ -152,7 +153,7 @@ func (w *worker) committed(batch []*item, done outcome, began time.Time) {
 		w.pace.committed(time.Now(), n, done.timing)
 		w.outages = 0
 	}
-	if done.handled > 0 {
+	if len(done.handled) > 0 {
 		w.patient.Store(n == 1 && done.handler > w.quickLimit/2)
 		w.gate.worked(began)
 	}
@@ -160,7 +161,7 @@ func (w *worker) committed(batch []*item, done outcome, began time.Time) {
 
 	if head.run != nil {
 		finish(batch)
-		if done.handled > 0 {
+		if len(done.handled) > 0 {
 			head.run.batches.Add(1)
 		}
 		if len(done.parked) > 0 {

@@ -12,9 +12,11 @@ import (
 	"unicode/utf8"
 
 	"github.com/google/uuid"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/onceward/onceward/db"
 	"github.com/onceward/onceward/internal/pgtext"
+	"github.com/onceward/onceward/internal/tracing"
 )
 
 // Message is a message to publish. Only Topic is required. Key, payload and
@@ -62,13 +64,21 @@ type Result struct {
 //
 // Pass a pgx.Tx as it is, and a transaction of database/sql as db.SQL(tx).
 // After an error, nothing is enqueued and tx should be rolled back.
-func Enqueue(ctx context.Context, tx db.Tx, msgs ...Message) ([]Result, error) {
+//
+// Each message joins the OpenTelemetry trace in ctx by the header "traceparent", unless it has one.
+func Enqueue(ctx context.Context, tx db.Tx, msgs ...Message) (_ []Result, err error) {
 	if len(msgs) == 0 {
 		return nil, nil
 	}
 	rows := make([]row, len(msgs))
 	query := insertAll
 	handling := causeOf(ctx, tx)
+	var spans []trace.Span
+	defer func() {
+		for _, span := range spans {
+			tracing.End(span, err, func() string { return err.Error() })
+		}
+	}()
 	for i, m := range msgs {
 		err := deriveID(&m, handling)
 		if err == nil {
@@ -76,6 +86,10 @@ func Enqueue(ctx context.Context, tx db.Tx, msgs ...Message) ([]Result, error) {
 		}
 		if err != nil {
 			return nil, fmt.Errorf("enqueue message %d of %d: %w", i+1, len(msgs), err)
+		}
+		var span trace.Span
+		if span, rows[i].Headers = tracing.Enqueue(ctx, rows[i].ID.String(), m.Topic, m.Headers); span != nil {
+			spans = append(spans, span)
 		}
 		if handling != nil {
 			rows[i].CausedAt = handling.Origin.UTC()

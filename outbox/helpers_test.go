@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"cmp"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,8 +124,8 @@ func refusing() (r *recorder, mended *atomic.Bool) {
 
 // parked lists each parked message as its key, state and attempts.
 func parked(t *testing.T, d *testenv.DB) (lines []string) {
-	require.NoError(t, parking.Lot{Pool: d.Pool}.List(t.Context(), parking.Filter{}, func(m parking.Message) error {
-		lines = append(lines, fmt.Sprintf("%s %s %d", m.Key, m.State, m.Attempts))
+	require.NoError(t, parking.Lot{Pool: d.Pool}.List(t.Context(), parking.Filter{}, 0, func(m parking.Message) error {
+		lines = append(lines, fmt.Sprintf("%s %s %d", *cmp.Or(m.Key, new("")), m.State, m.Attempts))
 		return nil
 	}))
 	return lines

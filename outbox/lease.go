@@ -14,11 +14,12 @@ import (
 	"github.com/onceward/onceward/health"
 	"github.com/onceward/onceward/internal/pgrun"
 	"github.com/onceward/onceward/internal/retry"
+	"github.com/onceward/onceward/internal/status"
 )
 
 // A standby takes over within stallLimit + leaseTime + standbyPoll of a fault.
 const (
-	leaseTime     = 5 * time.Second
+	leaseTime     = status.LeaseTime
 	renewInterval = time.Second
 	standbyPoll   = 500 * time.Millisecond
 	// stallLimit is how long a step may take before the relay stops renewing. One

@@ -11,10 +11,6 @@ import (
 )
 
 const (
-	// lockParking keeps a deposed relay's parking apart from its successor's, and
-	// from a read of scheduled messages, which would pass over the locked rows.
-	lockParking = `SELECT pg_advisory_xact_lock('onceward.hold'::regclass::integer, 0)`
-
 	selectHeld = `SELECT lane FROM onceward.hold WHERE lane = ANY ($1::uuid[])`
 
 	selectFronts = `
@@ -108,7 +104,7 @@ func (s store) park(ctx context.Context, moves []move) error {
 	}
 	ids, stamps, scheduled := addresses(entries)
 	return pgrun.Batch(ctx, s.pool, "park messages", func(batch *pgx.Batch) {
-		batch.Queue(lockParking)
+		batch.Queue(parking.LockRelay)
 		batch.Queue(insertHolds, lanes, topics)
 		batch.Queue(insertParked, ids, stamps, scheduled, lanes, topics, keys, sizes)
 		batch.Queue(moveToKeyLane, keyedIDs, keyLanes)

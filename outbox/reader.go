@@ -22,6 +22,9 @@ type batch struct {
 	rows []entry
 	// Scheduled messages that fell due between these times belong among the rows.
 	from, until time.Time
+	// readAt is when it was read, on this host's clock. The database's was ahead by skew.
+	readAt time.Time
+	skew   time.Duration
 
 	cutShort     bool // more rows may be waiting
 	scheduledDue bool

@@ -17,6 +17,7 @@ import (
 	"github.com/onceward/onceward/internal/grace"
 	"github.com/onceward/onceward/internal/parking"
 	"github.com/onceward/onceward/internal/pgerr"
+	"github.com/onceward/onceward/internal/reach"
 	"github.com/onceward/onceward/internal/retention"
 	"github.com/onceward/onceward/internal/retry"
 )
@@ -51,6 +52,7 @@ type Relay struct {
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 
+	metrics       *metrics      // nil unless they were asked for
 	sweepInterval time.Duration // one minute, except in tests
 	publishLimit  time.Duration // five minutes, except in tests
 }
@@ -76,6 +78,8 @@ func (r *Relay) Run(ctx context.Context) error {
 	lease := newLease(r.Pool, log, r.Health.Watch("the relay's lease"))
 	defer lease.loop.Close()
 	lease.loop.Report(errors.New("it is starting"))
+	pinger, _ := r.Publisher.(reach.Pinger)
+	defer reach.Watch(r.Health, pinger)()
 	err := retry.While(ctx, log, pgerr.Unavailable, func() error { return r.check(ctx, lease) })
 	if ctx.Err() != nil {
 		return nil
@@ -128,6 +132,8 @@ func (r *Relay) serve(ctx, work context.Context, lease *lease, log *slog.Logger)
 	defer end()
 	p := r.newPipeline(log)
 	defer p.close()
+	p.sender.metrics.active.Store(true)
+	defer p.sender.metrics.active.Store(false)
 
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -165,6 +171,7 @@ func (r *Relay) newPipeline(log *slog.Logger) *pipeline {
 			loop:         r.Health.Watch("publishing"),
 			publishLimit: cmp.Or(r.publishLimit, 5*time.Minute),
 			retryLanes:   minRetryLanes,
+			metrics:      cmp.Or(r.metrics, r.newMetrics()),
 		},
 	}
 }

@@ -134,7 +134,7 @@ func TestSweepFindsARowBelowTheFloor(t *testing.T) {
 	d.Do(insert("k", "1"))
 	d.AwaitCount(0, "onceward.pending")
 
-	d.Do("INSERT INTO onceward.pending (stamp, id, size) SELECT 1, id, 1 FROM onceward.outbox")
+	d.Do("INSERT INTO onceward.pending (stamp, id, size, topic) SELECT 1, id, 1, topic FROM onceward.outbox")
 	d.AwaitCount(0, "onceward.pending")
 	require.Equal(t, []string{"1", "1"}, payloads(r.await(t, 2))[:2])
 }
@@ -142,7 +142,7 @@ func TestSweepFindsARowBelowTheFloor(t *testing.T) {
 func TestAPendingRowWithoutItsMessageDoesNotStopTheRelay(t *testing.T) {
 	t.Parallel()
 	d := testenv.Database(t)
-	d.Do("INSERT INTO onceward.pending (id, size) VALUES (gen_random_uuid(), 1);" + insert("k", "1"))
+	d.Do("INSERT INTO onceward.pending (id, size, topic) VALUES (gen_random_uuid(), 1, 't');" + insert("k", "1"))
 	var r recorder
 	startRelay(t, d, &r)
 	d.AwaitCount(0, "onceward.pending")

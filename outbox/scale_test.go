@@ -75,7 +75,7 @@ func TestAMillionRows(t *testing.T) {
 	d.Do("ANALYZE") // while all is empty
 	d.OldSnapshot()
 	d.Tx(insert("open", "0"))
-	d.Do(`INSERT INTO onceward.scheduled (deliver_at, id, size) SELECT now() + '1 year', onceward.uuid_v7(), 1 FROM generate_series(1, 1000000)`)
+	d.Do(`INSERT INTO onceward.scheduled (deliver_at, id, size, topic) SELECT now() + '1 year', onceward.uuid_v7(), 1, 't' FROM generate_series(1, 1000000)`)
 	d.Do(`INSERT INTO onceward.outbox (topic, payload_bytes) SELECT 't', big FROM (SELECT repeat('x', 900000)::bytea OFFSET 0) b (big), generate_series(1, 1000)`)
 	d.Do(`INSERT INTO onceward.outbox (topic) SELECT 't' FROM generate_series(1, 1000000)`)
 	requireCheap(t, d, 500_000, time.Now())

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -8,12 +9,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/time/rate"
 
 	"github.com/onceward/onceward/broker"
 	"github.com/onceward/onceward/health"
 	"github.com/onceward/onceward/internal/parking"
 	"github.com/onceward/onceward/internal/retry"
+	"github.com/onceward/onceward/internal/tracing"
 )
 
 // minRetryLanes is how many parked keys are retried between two batches while
@@ -31,8 +34,11 @@ type sender struct {
 	log          *slog.Logger
 	loop         *health.Loop
 	publishLimit time.Duration // after which a call to the publisher counts as stuck
+	metrics      *metrics
 	out          chan<- settlement
 
+	readAt     time.Time // of the batch in hand
+	skew       time.Duration
 	anyHolds   bool        // as far as the batch in hand is concerned
 	justParked bool        // the next batch, and no later one, may have been read before that
 	retryLanes int         // how many to retry next time
@@ -42,6 +48,7 @@ type sender struct {
 func (s *sender) run(ctx, work context.Context, in <-chan batch) {
 	for b := range in {
 		s.anyHolds, s.justParked = b.anyHolds || s.justParked, false
+		s.readAt, s.skew = b.readAt, b.skew
 		if s.sendBatch(ctx, work, b) != nil || b.parkedDue && s.retryParked(ctx, work) != nil {
 			return
 		}
@@ -153,6 +160,7 @@ func (s *sender) send(ctx, work context.Context, rows []entry) error {
 				return err
 			}
 		}
+		rows = s.withoutErased(work, rows)
 		return s.loop.Do(s.publishLimit, func() (err error) { rows, outcomes, err = s.attempt(work, rows); return err })
 	})
 	if err != nil || len(rows) == 0 {
@@ -171,25 +179,43 @@ func (s *sender) attempt(ctx context.Context, rows []entry) (failed []entry, out
 	if len(rows) == 0 {
 		return nil, nil, nil
 	}
-	msgs := make([]broker.Message, len(rows))
-	for i := range rows {
-		msgs[i] = rows[i].message
-	}
+	ctx, stop := s.untilErased(ctx, rows)
+	defer stop()
+	all, now := s.publish(ctx, rows), time.Now().Add(s.skew)
 	published := make([]entry, 0, len(rows))
-	for i, outcome := range s.publisher.Publish(ctx, msgs) {
-		if e := &rows[i]; outcome == nil {
-			published = append(published, entry{id: e.id, stamp: e.stamp, scheduled: e.scheduled})
+	for i, outcome := range all {
+		e := &rows[i]
+		if outcome == nil {
+			published = append(published, entry{id: e.id, stamp: e.stamp, scheduled: e.scheduled, message: broker.Message{Topic: e.message.Topic}})
+			s.metrics.latency.Observe(max(now.Sub(e.at), 0).Seconds())
 			continue
 		}
 		failed, outcomes = append(failed, rows[i]), append(outcomes, outcome)
 		if broker.IsOutage(outcome) && outage == nil {
-			outage = fmt.Errorf("publish message %s to %s: %w", msgs[i].ID, msgs[i].Topic, outcome)
+			outage = fmt.Errorf("publish message %s to %s: %w", e.message.ID, e.message.Topic, cmp.Or(context.Cause(ctx), outcome))
 		}
 	}
 	if len(published) > 0 {
+		s.metrics.published.Tally(len(published), func(i int) string { return published[i].message.Topic })
 		s.out <- settlement{published: published}
 	}
 	return failed, outcomes, outage
+}
+
+// publish gives each row that is in a trace a span.
+func (s *sender) publish(ctx context.Context, rows []entry) []error {
+	msgs, spans := make([]broker.Message, len(rows)), map[int]trace.Span{}
+	for i := range rows {
+		msgs[i] = rows[i].message
+		if span := tracing.Publish(&msgs[i]); span != nil {
+			spans[i] = span
+		}
+	}
+	outcomes := s.publisher.Publish(ctx, msgs)
+	for i, span := range spans {
+		tracing.End(span, outcomes[i], func() string { return outcomes[i].Error() })
+	}
+	return outcomes
 }
 
 func (s *sender) park(ctx, work context.Context, moves []move) error {
@@ -202,6 +228,7 @@ func (s *sender) park(ctx, work context.Context, moves []move) error {
 	}
 	for _, m := range moves {
 		if m.setback != nil {
+			s.metrics.refused.Add(m.message.Topic, 1)
 			s.policy.Log(m.setback, m.message.ID, m.message.Topic, func() string { return m.setback.Error })
 		}
 	}

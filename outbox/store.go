@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/onceward/onceward/internal/parking"
 	"github.com/onceward/onceward/internal/pgrun"
 )
 
@@ -30,7 +31,7 @@ type reading struct {
 
 // read returns the next rows in c, and makes room for so many. They are durable if the error is nil.
 func (s store) read(ctx context.Context, c cursor, dueFrom time.Time, expected int) (reading, error) {
-	r := reading{batch: batch{rows: make([]entry, 0, expected), from: dueFrom}}
+	r := reading{batch: batch{rows: make([]entry, 0, expected), from: dueFrom, readAt: time.Now()}}
 	var began, ended time.Time
 	var nextDue pgtype.Timestamptz
 	var holds pgtype.Bool
@@ -38,6 +39,8 @@ func (s store) read(ctx context.Context, c cursor, dueFrom time.Time, expected i
 		batch.Queue(selectBatch, c.first, c.last, s.batchRows, batchBytes).Query(scanEntries(&r.rows))
 		batch.Queue(selectOutlook, dueFrom).QueryRow(pgrun.Scan(&r.identity, &began, &ended, &nextDue, &holds))
 	})
+
+	r.skew = began.Sub(r.readAt)
 
 	// Up to what time has everything that committed been read?
 	if r.cutShort = s.full(r.rows); !r.cutShort {
@@ -66,7 +69,7 @@ func (s store) full(rows []entry) bool {
 // due returns the next scheduled messages that follow after and are due by until.
 func (s store) due(ctx context.Context, after entry, until time.Time) (rows []entry, more bool, err error) {
 	err = pgrun.Batch(ctx, s.pool, "read scheduled messages", func(batch *pgx.Batch) {
-		batch.Queue(lockParking)
+		batch.Queue(parking.LockRelay)
 		batch.Queue(selectDue, after.at, after.stamp, until, s.batchRows, batchBytes).Query(scanEntries(&rows))
 	})
 	return rows, s.full(rows), err

@@ -11,7 +11,7 @@ RETURN (
 )::uuid;
 GRANT EXECUTE ON FUNCTION onceward.uuid_v7 TO PUBLIC;
 
--- Messages, immutable and kept after publishing. The only table that a producer touches.
+-- Messages, immutable unless they are erased, and kept after publishing. The only table that a producer touches.
 CREATE TABLE onceward.outbox (
     id              uuid PRIMARY KEY DEFAULT onceward.uuid_v7(),
     topic           text COLLATE "C" NOT NULL,
@@ -25,6 +25,7 @@ CREATE TABLE onceward.outbox (
     deliver_at      timestamptz,
     created_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
     caused_at       timestamptz, -- for a reply, the origin of the message that it answers
+    erased_at       timestamptz, -- since when it has no key, payload or headers, and can never be sent
     -- Each republishing adds one, and each receipt that expires takes one away. Retention
     -- deletes the row only with its last receipt, so never while it waits to be sent again.
     republished     integer NOT NULL DEFAULT 0,
@@ -44,7 +45,8 @@ CREATE TABLE onceward.pending (
     stamp      bigint PRIMARY KEY DEFAULT nextval('onceward.stamp'),
     stamped_at timestamptz NOT NULL DEFAULT clock_timestamp(), -- places it among scheduled messages
     id         uuid NOT NULL,
-    size       integer NOT NULL -- lets the relay bound a batch in bytes before it reads any
+    size       integer NOT NULL, -- lets the relay bound a batch in bytes before it reads any
+    topic      text COLLATE "C" NOT NULL -- lets a backlog be counted without reading the outbox
 ) WITH (vacuum_truncate = off, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 50000);
 
 -- Messages that were not due when they committed.
@@ -52,7 +54,8 @@ CREATE TABLE onceward.scheduled (
     deliver_at timestamptz NOT NULL,
     stamp      bigserial, -- not from onceward.stamp, where each would leave a gap in the relay's cursor
     id         uuid PRIMARY KEY,
-    size       integer NOT NULL
+    size       integer NOT NULL,
+    topic      text COLLATE "C" NOT NULL
 ) WITH (vacuum_truncate = off);
 CREATE INDEX scheduled_due ON onceward.scheduled (deliver_at, stamp);
 
@@ -61,7 +64,7 @@ CREATE INDEX scheduled_due ON onceward.scheduled (deliver_at, stamp);
 CREATE TABLE onceward.receipt (
     settled_at timestamptz NOT NULL DEFAULT now(),
     serial     bigint GENERATED ALWAYS AS IDENTITY,
-    outcome    text NOT NULL DEFAULT 'published' CHECK (outcome IN ('published', 'cancelled', 'discarded')),
+    outcome    text NOT NULL DEFAULT 'published' CHECK (outcome IN ('published', 'cancelled', 'discarded', 'erased')),
     ids        uuid[] NOT NULL,
     messages   integer NOT NULL GENERATED ALWAYS AS (cardinality(ids)) STORED, -- spares reading the ids
     PRIMARY KEY (settled_at, serial)
@@ -94,7 +97,7 @@ BEGIN
     NEW.created_at := clock_timestamp();
     NEW.republished := 0;
 
-    IF num_nonnulls(NEW.key_bytes, NEW.payload_bytes, NEW.headers, NEW.idempotency_key, NEW.deliver_at) > 0 OR NEW.id IS NULL THEN
+    IF num_nonnulls(NEW.key_bytes, NEW.payload_bytes, NEW.headers, NEW.idempotency_key, NEW.deliver_at, NEW.erased_at) > 0 OR NEW.id IS NULL THEN
         NEW.id := coalesce(NEW.id, onceward.uuid_v7());
         NEW.size := NEW.size + coalesce(octet_length(NEW.key_bytes), 0) + coalesce(octet_length(NEW.payload_bytes), 0)
             + coalesce(octet_length(convert_to(NEW.headers::text, 'UTF8')), 0);
@@ -107,6 +110,8 @@ BEGIN
                 'idempotency_key is empty: use NULL for none'
             WHEN octet_length(NEW.idempotency_key) > 1024 THEN
                 format('idempotency_key takes %s bytes, over the limit of 1024', octet_length(NEW.idempotency_key))
+            WHEN NEW.erased_at IS NOT NULL THEN
+                'erased_at is set: an erased message cannot be enqueued'
             WHEN NEW.deliver_at = 'infinity' THEN
                 'deliver_at is infinity, so the message would never be sent'
             WHEN jsonb_typeof(NEW.headers) NOT IN ('object', 'null') THEN
@@ -150,11 +155,11 @@ BEGIN
         IF pg_catalog.strpos(pg_catalog.current_setting('onceward.cancelled', true), NEW.id::pg_catalog.text) OPERATOR(pg_catalog.>) 0 THEN
             RETURN NEW; -- onceward.cancel withdrew it in this same transaction
         ELSIF NEW.deliver_at OPERATOR(pg_catalog.>) pg_catalog.clock_timestamp() THEN
-            INSERT INTO onceward.scheduled (deliver_at, id, size) VALUES (NEW.deliver_at, NEW.id, NEW.size);
+            INSERT INTO onceward.scheduled (deliver_at, id, size, topic) VALUES (NEW.deliver_at, NEW.id, NEW.size, NEW.topic);
             RETURN NEW;
         END IF;
     END IF;
-    INSERT INTO onceward.pending (id, size) VALUES (NEW.id, NEW.size);
+    INSERT INTO onceward.pending (id, size, topic) VALUES (NEW.id, NEW.size, NEW.topic);
     RETURN NEW;
 END $$;
 -- +goose StatementEnd
@@ -229,7 +234,7 @@ DECLARE
     unpublished boolean;
 BEGIN
     IF current_setting('onceward.housekeeping', true) = 'on' THEN
-        RETURN NULL; -- retention and republishing go by receipts, and must not pay for a scan of the backlog
+        RETURN NULL; -- retention, republishing and erasure keep their own accounts, and must not pay for a scan of the backlog
     ELSIF TG_OP = 'TRUNCATE' THEN
         unpublished := EXISTS (SELECT FROM onceward.pending) OR EXISTS (SELECT FROM onceward.scheduled)
             OR EXISTS (SELECT FROM onceward.parked WHERE outbox_id IS NOT NULL);

@@ -35,6 +35,11 @@ CREATE TABLE onceward.subscription (
     -- Counts seeks and resets, so that a consumer that slept through one finds out.
     generation     integer NOT NULL DEFAULT 0,
     created_at     timestamptz NOT NULL DEFAULT now(),
+    since          timestamptz, -- if its start left out the messages before this time
+    -- How the consumer that started last was set up, for doctor and audit.
+    retention      interval,    -- NULL for ever
+    tags           text[],
+    id_from        boolean NOT NULL DEFAULT false,
     PRIMARY KEY (consumer_group, topic)
 );
 
@@ -135,7 +140,7 @@ END $$;
 -- Enqueues a message whose id derives from m, and returns the id. A handler that runs again
 -- makes the same id: a version 8 UUID from the group, m, the topic and key, and the count of
 -- replies to those so far. It counts down from -1 and outbox.Enqueue up from 0, so a handler
--- may use both. Outside a consumer the id is random.
+-- may use both. Outside a consumer the id is random. The reply stays in m's trace.
 -- +goose StatementBegin
 CREATE FUNCTION onceward.reply(
     m onceward.message, topic text, key text DEFAULT NULL, payload anycompatible DEFAULT NULL::text,
@@ -165,6 +170,10 @@ BEGIN
         PERFORM set_config('onceward.replies', replies || mark, true);
         SELECT i.origin_at INTO caused_at FROM onceward.inbox i
         WHERE i.message_id = m.id AND i.consumer_group = this.consumer_group AND i.topic = m.topic;
+    END IF;
+    IF m.headers ? 'traceparent' AND (headers IS NULL OR jsonb_typeof(headers) = 'object' AND NOT headers ? 'traceparent') THEN
+        headers := jsonb_strip_nulls(jsonb_build_object('traceparent', m.headers -> 'traceparent', 'tracestate', m.headers -> 'tracestate'))
+            || coalesce(headers, '{}');
     END IF;
     INSERT INTO onceward.outbox (id, topic, key, key_bytes, payload, payload_bytes, headers, deliver_at, caused_at)
     VALUES (id, topic, key, key_bytes, payload::text::json, payload_bytes, headers, deliver_at, caused_at)

@@ -49,6 +49,8 @@ CREATE TABLE onceward.parked (
 CREATE UNIQUE INDEX parked_outbox_id ON onceward.parked (outbox_id) WHERE outbox_id IS NOT NULL;
 -- Being an expression keeps the planner from reading a lane through it.
 CREATE INDEX parked_place ON onceward.parked ((place + 0));
+-- Counts them without reading their payloads. A batch shares its time, so the index stays small.
+CREATE INDEX parked_count ON onceward.parked (consumer_group, topic, parked_at);
 
 -- The parked messages that an operator gave up on. Retention leaves this record alone.
 CREATE TABLE onceward.discarded (
@@ -91,6 +93,31 @@ BEGIN
     PERFORM setval('onceward.scheduled_stamp_seq', greatest(max(stamp), (SELECT last_value FROM onceward.scheduled_stamp_seq)))
     FROM onceward.scheduled;
     WITH old AS (DELETE FROM onceward.pending RETURNING *)
-    INSERT INTO onceward.pending (stamped_at, id, size) SELECT stamped_at, id, size FROM old ORDER BY stamped_at, stamp;
+    INSERT INTO onceward.pending (stamped_at, id, size, topic) SELECT stamped_at, id, size, topic FROM old ORDER BY stamped_at, stamp;
+END $$;
+-- +goose StatementEnd
+
+-- Queues the messages that were inserted while the trigger stamp_message was off, in the order
+-- of their insertion, and returns how many. It reads the whole outbox and every receipt.
+-- +goose StatementBegin
+CREATE FUNCTION onceward.queue_stranded() RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    queued bigint;
+BEGIN
+    PERFORM pg_advisory_xact_lock('onceward.receipt'::regclass::integer, 0); -- as republishing and erasure do
+    WITH stranded AS (
+        SELECT * FROM onceward.outbox WHERE erased_at IS NULL AND created_at < now() AND id IN (
+            SELECT id FROM onceward.outbox EXCEPT SELECT id FROM onceward.pending EXCEPT SELECT id FROM onceward.scheduled
+            EXCEPT SELECT outbox_id FROM onceward.parked EXCEPT SELECT unnest(ids) FROM onceward.receipt
+        )
+    ), later AS (
+        INSERT INTO onceward.scheduled (deliver_at, id, size, topic)
+        SELECT deliver_at, id, size, topic FROM stranded WHERE deliver_at > now() ORDER BY created_at
+    ), due AS (
+        INSERT INTO onceward.pending (id, size, topic)
+        SELECT id, size, topic FROM stranded WHERE (deliver_at > now()) IS NOT TRUE ORDER BY greatest(created_at, deliver_at)
+    )
+    SELECT count(*) INTO queued FROM stranded;
+    RETURN queued;
 END $$;
 -- +goose StatementEnd

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/onceward/onceward/inbox"
+	"github.com/onceward/onceward/internal/pgtext"
 	"github.com/onceward/onceward/internal/position"
 	"github.com/onceward/onceward/internal/sqlfunc"
 )
@@ -21,13 +22,21 @@ type groupFlag struct {
 // group is the name under which the database knows the group.
 func (f groupFlag) group() string { return position.GroupName(string(f.Group), string(f.Instance)) }
 
+// optionalGroupFlag is for a command that can cover every group.
+type optionalGroupFlag struct {
+	Group    groupName `help:"Only this consumer group. By default, all in the database." placeholder:"NAME"`
+	Instance groupName `help:"Name of an instance that runs with --broadcast." placeholder:"NAME"`
+}
+
+func (f optionalGroupFlag) group() string { return groupFlag(f).group() }
+
 type groupName string
 
 // UnmarshalText trims the name. A stray space or carriage return would make a
 // new group, which applies every message again.
 func (g *groupName) UnmarshalText(text []byte) error {
-	if *g = groupName(strings.TrimSpace(string(text))); *g == "" || len(*g) > 255 {
-		return errors.New("it must be 1 to 255 bytes long")
+	if *g = groupName(strings.TrimSpace(string(text))); *g == "" || len(*g) > 255 || !pgtext.Valid(string(*g)) {
+		return errors.New("it must be 1 to 255 bytes of text")
 	}
 	return nil
 }
@@ -55,22 +64,22 @@ func (c *consumerRun) Run(ctx context.Context, env *environment) error {
 	if err := c.check(); err != nil {
 		return usageError{err}
 	}
-	return c.serve(ctx, env, 2*c.Workers+2, func(s service) error {
-		handler, err := sqlfunc.Handler(ctx, s.pool, c.Function, c.Payload)
-		if err != nil {
-			return err
-		}
-		if err := s.awaitBroker(ctx); err != nil {
-			return err
-		}
+	return c.serve(ctx, env, 2*c.Workers+3, func(s service) work {
 		consumer := inbox.Consumer{
-			Pool: s.pool, Subscriber: s.broker, Group: string(c.Group), Topics: c.Topic, BatchHandler: handler,
+			Pool: s.pool, Subscriber: s.broker, Group: string(c.Group), Topics: c.Topic,
 			Broadcast: string(c.Instance), Unordered: c.Unordered, Tags: c.Tag.filter(),
 			From: c.From.start(), IDFrom: c.IDFrom.finder(), Workers: c.Workers, BatchSize: c.BatchSize,
 			HandlerTimeout: c.HandlerTimeout, MaxAttempts: c.maxAttempts(), RetryDelay: time.Duration(c.RetryDelay), MaxParked: c.MaxParked,
 			Retention: time.Duration(c.Retention), Grace: c.Grace, Health: s.health, Logger: s.log,
 		}
-		return consumer.Run(ctx)
+		return work{metrics: consumer.Metrics, group: c.group(), topics: c.Topic, run: func() (err error) {
+			if consumer.BatchHandler, err = sqlfunc.Handler(ctx, s.pool, c.Function, c.Payload); err != nil {
+				return err
+			} else if err := s.awaitBroker(ctx); err != nil {
+				return err
+			}
+			return consumer.Run(ctx)
+		}}
 	})
 }
 

@@ -26,12 +26,13 @@ var (
 
 // databaseFlag is the flag of a command that works on the schema and exits.
 type databaseFlag struct {
-	Database string `help:"PostgreSQL URL or keyword=value string." placeholder:"URL" required:""`
+	Database     string `help:"PostgreSQL URL or keyword=value string." placeholder:"URL" required:""`
+	DatabaseFile string `help:"A file that holds --database." placeholder:"PATH"`
 }
 
 // with calls run if the database is there and its schema is current.
 func (f databaseFlag) with(ctx context.Context, env *environment, run func(*pgxpool.Pool) error) error {
-	return withDatabase(ctx, env, f.Database, func(pool *pgxpool.Pool) error {
+	return withDatabase(ctx, env, "--database", f.Database, func(pool *pgxpool.Pool) error {
 		if err := db.Check(ctx, pool); err != nil {
 			return err
 		}
@@ -39,24 +40,34 @@ func (f databaseFlag) with(ctx context.Context, env *environment, run func(*pgxp
 	})
 }
 
-// withDatabase calls run if the database is there.
-func withDatabase(ctx context.Context, env *environment, url string, run func(*pgxpool.Pool) error) error {
-	pool, err := openDatabase(ctx, env.program, url, 1)
+// withProducer is [databaseFlag.with] for --producer-database.
+func withProducer(ctx context.Context, env *environment, url string, run func(*pgxpool.Pool) error) error {
+	return withDatabase(ctx, env, "--producer-database", url, func(pool *pgxpool.Pool) error {
+		if err := db.Check(ctx, pool); err != nil {
+			return fmt.Errorf("--producer-database: %w", err)
+		}
+		return run(pool)
+	})
+}
+
+// withDatabase calls run if the database that a flag names is there.
+func withDatabase(ctx context.Context, env *environment, flag, url string, run func(*pgxpool.Pool) error) error {
+	pool, err := openDatabase(ctx, env.program, flag, url, 1)
 	if err != nil {
 		return err
 	}
 	defer closeDatabase(pool)
 	if err := pool.Ping(ctx); err != nil {
-		return fmt.Errorf("connect to the database: %w", err)
+		return fmt.Errorf("connect to the %s: %w", strings.TrimSpace(strings.ReplaceAll(flag, "-", " ")), err)
 	}
 	return run(pool)
 }
 
 // openDatabase returns a pool of at least conns connections, without connecting.
-func openDatabase(ctx context.Context, program, url string, conns int) (*pgxpool.Pool, error) {
+func openDatabase(ctx context.Context, program, flag, url string, conns int) (*pgxpool.Pool, error) {
 	config, err := parseDatabaseURL(strings.TrimSpace(url))
 	if err != nil {
-		return nil, usageError{fmt.Errorf("--database: malformed URL: %w; the form is postgres://USER@HOST:PORT/DATABASE", err)}
+		return nil, usageError{fmt.Errorf("%s: malformed URL: %w; the form is postgres://USER@HOST:PORT/DATABASE", flag, err)}
 	}
 	config.MaxConns = max(config.MaxConns, int32(conns))
 
@@ -78,6 +89,14 @@ func openDatabase(ctx context.Context, program, url string, conns int) (*pgxpool
 		conn.RuntimeParams["application_name"] = "onceward " + program
 	}
 	return pgxpool.NewWithConfig(ctx, config)
+}
+
+// sidePool returns another pool to the same database, without connecting.
+func sidePool(pool *pgxpool.Pool, conns int32) *pgxpool.Pool {
+	config := pool.Config()
+	config.MinConns, config.MinIdleConns, config.MaxConns, config.MaxConnIdleTime = 0, 0, conns, time.Minute
+	side, _ := pgxpool.NewWithConfig(context.Background(), config) // it fails only for a size below 1
+	return side
 }
 
 // parseDatabaseURL returns errors that quote nothing of url: in a malformed

@@ -12,9 +12,15 @@ import (
 )
 
 type migrateCommand struct {
-	Database string `help:"PostgreSQL URL or keyword=value string." placeholder:"URL"`
-	Print    bool   `help:"Print the SQL for your own migration tool instead of running it. Needs no database."`
-	After    int    `help:"With --print, leave out the schema versions up to this one." placeholder:"VERSION"`
+	Database     string `help:"PostgreSQL URL or keyword=value string." placeholder:"URL"`
+	DatabaseFile string `help:"A file that holds --database." placeholder:"PATH"`
+	Print        bool   `help:"Print the SQL for your own migration tool instead of running it. Needs no database."`
+	After        int    `help:"With --print, leave out the schema versions up to this one." placeholder:"VERSION"`
+}
+
+type migrated struct {
+	Version int    `json:"version"`
+	SQL     string `json:"sql,omitempty"`
 }
 
 func (c *migrateCommand) Run(ctx context.Context, env *environment) error {
@@ -24,6 +30,9 @@ func (c *migrateCommand) Run(ctx context.Context, env *environment) error {
 		if err != nil {
 			return usageError{fmt.Errorf("--after: %w", err)}
 		}
+		if env.json {
+			return report(env, migrated{db.Version, script}, "")
+		}
 		_, err = io.WriteString(env.stdout, script)
 		return err
 	case c.After != 0:
@@ -32,11 +41,14 @@ func (c *migrateCommand) Run(ctx context.Context, env *environment) error {
 		return usageError{errors.New("give --database=URL, or --print")}
 	}
 
-	return withDatabase(ctx, env, c.Database, func(pool *pgxpool.Pool) error {
+	return withDatabase(ctx, env, "--database", c.Database, func(pool *pgxpool.Pool) error {
 		if err := db.Migrate(ctx, pool); err != nil {
 			return err
 		}
 		env.log.Info("the schema onceward is up to date", "version", db.Version)
+		if env.json {
+			return report(env, migrated{Version: db.Version}, "")
+		}
 		return nil
 	})
 }

@@ -10,20 +10,39 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/onceward/onceward/internal/explain"
 	"github.com/onceward/onceward/internal/parking"
+	"github.com/onceward/onceward/internal/shown"
 )
 
 type relayParked struct {
 	databaseFlag
 	selection
-	outputFlags
+	ByError bool `help:"Count the messages that have failed by their error, leaving out what differs among them."`
 }
 
 func (c *relayParked) Run(ctx context.Context, env *environment) error {
 	return c.with(ctx, env, func(pool *pgxpool.Pool) error {
-		_, err := listParked(ctx, env, parking.Lot{Pool: pool}, c.filter(), c.outputFlags)
-		return err
+		return c.list(ctx, env, parking.Lot{Pool: pool})
 	})
+}
+
+func (c *relayParked) list(ctx context.Context, env *environment, lot parking.Lot) error {
+	if !c.ByError {
+		_, err := listParked(ctx, env, lot, c.filter())
+		return err
+	}
+	failures, err := lot.Failures(ctx, c.filter(), 0)
+	for _, f := range failures {
+		text := fmt.Sprintf("%s  messages=%d dead=%d topic=%s error=%s", f.ID, f.Messages, f.Dead, shown.Word(strings.Join(f.Topics, ","), 260), shown.Word(f.Pattern, 500))
+		if err := report(env, f, text); err != nil {
+			return err
+		}
+	}
+	if err == nil && len(failures) == 0 && !env.json {
+		_, err = fmt.Fprintln(env.stdout, "no failed messages")
+	}
+	return err
 }
 
 type consumerParked struct {
@@ -39,8 +58,7 @@ func (c *consumerParked) Run(ctx context.Context, env *environment) error {
 		} else if err != nil {
 			return err
 		}
-		_, err := listParked(ctx, env, lot, c.filter(), c.outputFlags)
-		return err
+		return c.list(ctx, env, lot)
 	})
 }
 
@@ -74,7 +92,7 @@ func (c *relayRetry) retry(ctx context.Context, env *environment, group string, 
 			text += fmt.Sprintf("; %d may be duplicates, and will be dead again unless --id-from now identifies them: "+
 				"to apply them all the same, name their ids or add --force", doubtful)
 		}
-		return report(env, c.outputFlags, map[string]int{"retried": n, "doubtful": doubtful}, text)
+		return report(env, map[string]int{"retried": n, "doubtful": doubtful}, text)
 	})
 }
 
@@ -102,7 +120,7 @@ func (c *relayDiscard) discard(ctx context.Context, env *environment, group stri
 		if err != nil {
 			return err
 		}
-		return report(env, c.outputFlags, map[string]int{"discarded": n}, messages(n)+" discarded")
+		return report(env, map[string]int{"discarded": n}, messages(n)+" discarded")
 	})
 }
 
@@ -123,7 +141,7 @@ func (c change) apply(ctx context.Context, env *environment, database databaseFl
 		}
 		if c.DryRun {
 			var n int
-			n, err = listParked(ctx, env, lot, c.filter(), c.outputFlags)
+			n, err = listParked(ctx, env, lot, c.filter())
 			env.log.Info("a dry run: nothing was changed", "selected", n)
 		} else {
 			err = do(lot)
@@ -140,35 +158,26 @@ func (c change) missingIDs(ctx context.Context, lot parking.Lot) ([]string, erro
 		return nil, nil
 	}
 	found := map[string]bool{}
-	err := lot.List(ctx, c.filter(), func(m parking.Message) error { found[m.ID] = true; return nil })
+	err := lot.List(ctx, c.filter(), 0, func(m parking.Message) error { found[m.ID] = true; return nil })
 	return slices.DeleteFunc(slices.Clone(c.IDs), func(id string) bool {
-		return slices.ContainsFunc(spellings(id), func(id string) bool { return found[id] })
+		return slices.ContainsFunc(explain.Spellings(id), func(id string) bool { return found[id] })
 	}), err
 }
 
-type parkedLine struct {
-	named
-	State    parking.State `json:"state"`
-	Attempts int           `json:"attempts"`
-	Error    string        `json:"error"`
-	ParkedAt time.Time     `json:"parked_at"`
-	RetryAt  *time.Time    `json:"retry_at,omitempty"`
-}
-
-func listParked(ctx context.Context, env *environment, lot parking.Lot, f parking.Filter, output outputFlags) (n int, err error) {
-	err = lot.List(ctx, f, func(m parking.Message) error {
+func listParked(ctx context.Context, env *environment, lot parking.Lot, f parking.Filter) (n int, err error) {
+	err = lot.List(ctx, f, 0, func(m parking.Message) error {
 		n++
-		line := parkedLine{name(m.ID, m.Topic, m.Key), m.State, m.Attempts, m.Error, m.ParkedAt, m.RetryAt}
-		text := fmt.Sprintf("%-8s  %s", m.State, line.named)
+		env.progress.Add(1)
+		text := fmt.Sprintf("%-8s  %s", m.State, m.Name)
 		if m.RetryAt != nil {
 			text += " retry_at=" + m.RetryAt.Format(time.RFC3339)
 		}
 		if m.Error != "" {
-			text += fmt.Sprintf(" attempts=%d error=%s", m.Attempts, printable(m.Error, 400))
+			text += fmt.Sprintf(" attempts=%d error=%s", m.Attempts, shown.Word(m.Error, 400))
 		}
-		return report(env, output, line, text)
+		return report(env, m, text)
 	})
-	if err == nil && n == 0 && !output.JSON {
+	if err == nil && n == 0 && !env.json {
 		_, err = fmt.Fprintln(env.stdout, "no parked messages")
 	}
 	return n, err

@@ -25,14 +25,16 @@ func (c *relayRun) Run(ctx context.Context, env *environment) error {
 		debug.SetGCPercent(400)
 		debug.SetMemoryLimit(56 << 20)
 	}
-	return c.serve(ctx, env, 6, func(s service) error {
-		if err := s.awaitBroker(ctx); err != nil {
-			return err
-		}
+	return c.serve(ctx, env, 7, func(s service) work {
 		relay := outbox.Relay{
 			Pool: s.pool, Publisher: s.broker, MaxAttempts: c.maxAttempts(), RetryDelay: time.Duration(c.RetryDelay),
 			Retention: time.Duration(c.Retention), MaxRate: c.MaxRate, Grace: c.Grace, Health: s.health, Logger: s.log,
 		}
-		return relay.Run(ctx)
+		return work{metrics: relay.Metrics, run: func() error {
+			if err := s.awaitBroker(ctx); err != nil {
+				return err
+			}
+			return relay.Run(ctx)
+		}}
 	})
 }

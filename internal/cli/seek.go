@@ -10,6 +10,7 @@ import (
 
 	"github.com/onceward/onceward/internal/parking"
 	"github.com/onceward/onceward/internal/position"
+	"github.com/onceward/onceward/internal/reach"
 )
 
 type moveFlags struct {
@@ -18,7 +19,6 @@ type moveFlags struct {
 	groupFlag
 	Topic topicsFlag `help:"Topics to move in. By default, all that the group has read." placeholder:"NAME..."`
 	dryRunFlag
-	outputFlags
 }
 
 type seekCommand struct {
@@ -45,7 +45,7 @@ func (c *resetCommand) Run(ctx context.Context, env *environment) error {
 		if c.DryRun {
 			parked := 0
 			lot := parking.Lot{Pool: g.Pool, Group: g.Name}
-			err := lot.List(ctx, parking.Filter{Topic: m.Topic}, func(parking.Message) error { parked++; return nil })
+			err := lot.List(ctx, parking.Filter{Topic: m.Topic}, 0, func(parking.Message) error { parked++; return nil })
 			if err == nil {
 				env.log.Info("the group would forget the topic; each message would take effect again", "topic", m.Topic, "parked_discarded", parked)
 			}
@@ -73,7 +73,7 @@ func (f *moveFlags) move(ctx context.Context, env *environment, target position.
 	}
 	defer broker.Close()
 	return f.with(ctx, env, func(pool *pgxpool.Pool) error {
-		if err := ping(ctx, broker); err != nil {
+		if err := reach.Ping(ctx, broker); err != nil {
 			return err
 		}
 		group := position.Group{Pool: pool, Subscriber: broker, Name: f.group()}
@@ -87,7 +87,7 @@ func (f *moveFlags) move(ctx context.Context, env *environment, target position.
 			}
 			for _, partition := range slices.Sorted(maps.Keys(m.To)) {
 				line := moveLine{Topic: m.Topic, Partition: partition, From: m.From[partition], To: m.To[partition]}
-				if err := report(env, f.outputFlags, line, fmt.Sprintf("%s: offset %d to %d", partition, line.From, line.To)); err != nil {
+				if err := report(env, line, fmt.Sprintf("%s: offset %d to %d", partition, line.From, line.To)); err != nil {
 					return err
 				}
 			}

@@ -8,34 +8,21 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	redislog "github.com/redis/go-redis/v9/logging"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/onceward/onceward/broker"
-	"github.com/onceward/onceward/broker/connect"
 	"github.com/onceward/onceward/db"
 	"github.com/onceward/onceward/health"
 	"github.com/onceward/onceward/internal/pgerr"
+	"github.com/onceward/onceward/internal/reach"
 	"github.com/onceward/onceward/internal/retry"
 )
-
-type brokerFlag struct {
-	Broker string `help:"Broker URL: kafka://, amqp://, redis://, redis+pubsub:// or rocketmq://." placeholder:"URL" required:""`
-}
-
-func (f brokerFlag) open(env *environment) (broker.Broker, error) {
-	redislog.Disable() // it would repeat errors as plain text among the JSON
-	opened, err := connect.Open(f.Broker, env.log)
-	if err != nil {
-		return nil, usageError{fmt.Errorf("--broker: %w", err)}
-	}
-	return opened, nil
-}
 
 // serviceFlags are the flags that both run commands have.
 type serviceFlags struct {
 	databaseFlag
 	brokerFlag
-	Listen       string        `help:"Serve /healthz and /readyz on this host:port." placeholder:"ADDR"`
+	listenFlags
 	MaxAttempts  int           `help:"Failures after which a message is dead. 0 retries for ever." default:"16"`
 	RetryDelay   delayFlag     `help:"Wait after a message's first failure. It doubles up to an hour." default:"1s"`
 	Migrate      bool          `help:"Install or upgrade the schema onceward first."`
@@ -48,15 +35,24 @@ type service struct {
 	*environment
 	pool   *pgxpool.Pool
 	broker broker.Broker
-	health *health.Monitor
+	health *health.Monitor // nil if nothing listens
+}
+
+// work is a relay or a consumer that is set up. Its metrics are served while it waits for its servers too.
+type work struct {
+	run     func() error
+	metrics func() prometheus.Collector
+	// group and topics are a consumer's.
+	group  string
+	topics []string
 }
 
 // maxAttempts is the flag as the packages take it.
 func (f *serviceFlags) maxAttempts() int { return cmp.Or(f.MaxAttempts, forever) }
 
-// serve calls run once the database is reached and its schema is current.
+// serve runs what setUp returns, once the database is reached and its schema is current.
 // Being stopped by a signal, at whatever point, is not an error.
-func (f *serviceFlags) serve(ctx context.Context, env *environment, conns int, run func(service) error) error {
+func (f *serviceFlags) serve(ctx context.Context, env *environment, conns int, setUp func(service) work) error {
 	switch {
 	case f.Grace <= 0:
 		return usageError{errors.New("--grace must be more than zero")}
@@ -68,22 +64,34 @@ func (f *serviceFlags) serve(ctx context.Context, env *environment, conns int, r
 		return err
 	}
 	defer broker.Close()
-	pool, err := openDatabase(ctx, env.program, f.Database, conns)
+	pool, err := openDatabase(ctx, env.program, "--database", f.Database, conns)
 	if err != nil {
 		return err
 	}
 	defer closeDatabase(pool)
 
-	s := service{environment: env, pool: pool, broker: broker, health: new(health.Monitor)}
+	stopExporting, err := exportTraces(ctx, env)
+	if err != nil {
+		return err
+	}
+	defer stopExporting()
+
+	s := service{environment: env, pool: pool, broker: broker}
 	if f.Listen != "" {
-		stop, err := s.listen(f.Listen)
+		s.health = new(health.Monitor)
+	} else if f.DashboardPassword != "" {
+		env.log.Warn("the dashboard has a password, and is off for want of --listen")
+	}
+	w := setUp(s)
+	if f.Listen != "" {
+		stop, err := s.listen(f.listenFlags, w)
 		if err != nil {
 			return err
 		}
 		defer stop()
 	}
 	if err = f.prepareDatabase(ctx, env, pool); err == nil {
-		err = run(s)
+		err = w.run()
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -110,11 +118,5 @@ func (f *serviceFlags) prepareDatabase(ctx context.Context, env *environment, po
 // awaitBroker waits for as long as it takes, and says why. An outbox is there
 // for the times when the broker is down, so that is no reason to exit.
 func (s service) awaitBroker(ctx context.Context) error {
-	return retry.Forever(ctx, s.log, func() error { return ping(ctx, s.broker) })
-}
-
-func ping(ctx context.Context, broker broker.Broker) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	return broker.Ping(ctx)
+	return retry.Forever(ctx, s.log, func() error { return reach.Ping(ctx, s.broker) })
 }

@@ -21,6 +21,10 @@ type Lot struct {
 // work: two that retry one lane both go through it in order.
 const Lease = 10 * time.Second
 
+// LockRelay keeps a deposed relay's parking apart from its successor's, from an erasure,
+// and from a read of scheduled messages, which would pass over the locked rows.
+const LockRelay = `SELECT pg_advisory_xact_lock('onceward.hold'::regclass::integer, 0)`
+
 const (
 	dueLanes = `SELECT lane FROM onceward.hold
     WHERE consumer_group = $1::text AND retry_at <= now() AND (topic = ANY ($2::text[])) IS NOT FALSE
@@ -93,14 +97,14 @@ func (l Lot) Renew(ctx context.Context, lane Lane) error {
 	})
 }
 
-// firstPlace is the place of the first message in the lane of the hold h. It
+// FirstPlace is the place of the first message in the lane of the hold h. It
 // looks below the head only when nothing is above, since that walks dead rows.
-const firstPlace = `coalesce(
+const FirstPlace = `coalesce(
     (SELECT place FROM onceward.parked WHERE lane = h.lane AND place >= h.head ORDER BY place LIMIT 1),
     (SELECT place FROM onceward.parked WHERE lane = h.lane ORDER BY place LIMIT 1))`
 
 // unblocked says that the lane of the hold h does not start with a message that has failed.
-const unblocked = `((SELECT error FROM onceward.parked WHERE lane = h.lane AND place = ` + firstPlace + `) IS NULL)`
+const unblocked = `((SELECT error FROM onceward.parked WHERE lane = h.lane AND place = ` + FirstPlace + `) IS NULL)`
 
 // release takes three statements, because the one that finds a lane empty must
 // begin after its hold is locked. The first marks the holds that it could lock.
@@ -110,9 +114,9 @@ var release = []string{
 	`UPDATE onceward.hold SET leased_until = '-infinity'
 WHERE lane = ANY (ARRAY(SELECT lane FROM onceward.hold WHERE lane = ANY ($1::uuid[]) FOR UPDATE SKIP LOCKED))`,
 
-	`DELETE FROM onceward.hold h WHERE lane = ANY ($1::uuid[]) AND leased_until = '-infinity' AND ` + firstPlace + ` IS NULL`,
+	`DELETE FROM onceward.hold h WHERE lane = ANY ($1::uuid[]) AND leased_until = '-infinity' AND ` + FirstPlace + ` IS NULL`,
 
-	`UPDATE onceward.hold h SET leased_until = NULL, head = coalesce(` + firstPlace + `, head),
+	`UPDATE onceward.hold h SET leased_until = NULL, head = coalesce(` + FirstPlace + `, head),
     retry_at = CASE WHEN retry_at < now() OR ` + unblocked + ` THEN now() ELSE retry_at END, slow = slow AND NOT ` + unblocked + `
 WHERE lane = ANY (ARRAY(SELECT lane FROM onceward.hold WHERE lane = ANY ($1::uuid[]) FOR NO KEY UPDATE SKIP LOCKED))`,
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/onceward/onceward/internal/pgerr"
 	"github.com/onceward/onceward/internal/pgrun"
+	"github.com/onceward/onceward/internal/shown"
 )
 
 // Filter selects the parked messages that match all of its fields. The zero value selects every one.
@@ -19,6 +19,8 @@ type Filter struct {
 	Key   []byte
 	// Error is a part of the error's text, in any case.
 	Error string
+	// Failure is the id of a [Failure].
+	Failure string
 }
 
 // State is where a parked message stands.
@@ -33,37 +35,37 @@ const (
 
 // Message is a parked message, without its payload.
 type Message struct {
-	ID, Topic string
-	Key       []byte
-	State     State
-	Attempts  int
-	Error     string
-	ParkedAt  time.Time
-	RetryAt   *time.Time // nil unless it is retrying
+	shown.Name
+	State    State      `json:"state"`
+	Attempts int        `json:"attempts"`
+	Error    string     `json:"error"`
+	ParkedAt time.Time  `json:"parked_at"`
+	RetryAt  *time.Time `json:"retry_at,omitempty"` // nil unless it is retrying
 }
 
-// Each query takes the group and a Filter as $1 to $5.
+// Each query takes the group and a Filter as $1 to $6.
 const (
 	matches = `p.consumer_group = $1::text AND (p.message_id = ANY ($2::text[])) IS NOT FALSE AND $3::text IN ('', p.topic)
-    AND ($4::bytea IS NULL OR p.key = $4::bytea) AND strpos(lower(coalesce(p.error, '')), lower($5::text)) > 0`
+    AND ($4::bytea IS NULL OR p.key = $4::bytea) AND strpos(lower(coalesce(p.error, '')), lower($5::text)) > 0
+    AND ($6::text = '' OR ` + failureID + ` = $6::text)`
 
 	selectParked = `
 WITH first AS MATERIALIZED (
-    SELECT lane, retry_at, ` + firstPlace + ` AS place FROM onceward.hold h WHERE consumer_group = $1::text
+    SELECT lane, retry_at, ` + FirstPlace + ` AS place FROM onceward.hold h WHERE consumer_group = $1::text
 )
 SELECT p.message_id, p.topic, p.key,
     CASE WHEN p.place > first.place THEN 'blocked' WHEN first.retry_at IS NULL THEN 'dead' ELSE 'retrying' END,
     p.attempts, coalesce(p.error, ''), p.parked_at, CASE WHEN p.place = first.place THEN first.retry_at END
-FROM onceward.parked p JOIN first USING (lane) WHERE ` + matches + ` ORDER BY p.place`
+FROM onceward.parked p JOIN first USING (lane) WHERE ` + matches + ` ORDER BY p.place LIMIT nullif($7::bigint, 0)`
 
-	countParked = `SELECT count(*), count(*) FILTER (WHERE doubt IS NOT NULL AND NOT vouched AND NOT $6::boolean)
+	countParked = `SELECT count(*), count(*) FILTER (WHERE doubt IS NOT NULL AND NOT vouched AND NOT $7::boolean)
 FROM onceward.parked p WHERE ` + matches
 
 	// The lane's first message gets the fresh attempts, since the others wait for it.
 	retryParked = `
 WITH woken AS (
     UPDATE onceward.hold h SET retry_at = now() WHERE lane IN (SELECT lane FROM onceward.parked p WHERE ` + matches + `)
-    RETURNING lane, ` + firstPlace + ` AS place
+    RETURNING lane, ` + FirstPlace + ` AS place
 )
 UPDATE onceward.parked p SET attempts = 0 FROM woken WHERE p.lane = woken.lane AND p.place = woken.place AND p.attempts > 0`
 
@@ -97,7 +99,7 @@ func (l Lot) arguments(f Filter, more ...any) []any {
 	if len(f.IDs) == 0 {
 		f.IDs = nil
 	}
-	return append([]any{l.Group, f.IDs, f.Topic, f.Key, f.Error}, more...)
+	return append([]any{l.Group, f.IDs, f.Topic, f.Key, f.Error, f.Failure}, more...)
 }
 
 // ErrNoGroup means that a group's name may be mistyped.
@@ -116,12 +118,13 @@ func (l Lot) CheckGroup(ctx context.Context) error {
 	return err
 }
 
-// List calls each with the messages that f selects, oldest first.
-func (l Lot) List(ctx context.Context, f Filter, each func(Message) error) error {
+// List calls each with the messages that f selects, oldest first: the first limit of them, unless that is 0.
+func (l Lot) List(ctx context.Context, f Filter, limit int, each func(Message) error) error {
 	var m Message
-	rows, _ := l.Pool.Query(ctx, selectParked, l.arguments(f)...) // ForEachRow reports the error
-	_, err := pgx.ForEachRow(rows, []any{&m.ID, &m.Topic, &m.Key, &m.State, &m.Attempts, &m.Error, &m.ParkedAt, &m.RetryAt},
-		func() error { return each(m) })
+	var key []byte
+	rows, _ := l.Pool.Query(ctx, selectParked, l.arguments(f, limit)...) // ForEachRow reports the error
+	_, err := pgx.ForEachRow(rows, []any{&m.ID, &m.Topic, &key, &m.State, &m.Attempts, &m.Error, &m.ParkedAt, &m.RetryAt},
+		func() error { m.Name = shown.NewName(m.ID, m.Topic, key); return each(m) })
 	if err != nil {
 		return fmt.Errorf("list parked messages: %w", err)
 	}
@@ -132,7 +135,7 @@ func (l Lot) List(ctx context.Context, f Filter, each func(Message) error) error
 // attempts. It returns how many were selected, and how many of those may be
 // duplicates. Those are dead again at once, unless vouch says that they are not.
 func (l Lot) Retry(ctx context.Context, f Filter, vouch bool) (selected, doubtful int, err error) {
-	err = l.change(ctx, func(tx pgx.Tx) error {
+	err = pgrun.Insist(ctx, l.Pool, func(tx pgx.Tx) error {
 		if err := tx.QueryRow(ctx, countParked, l.arguments(f, vouch)...).Scan(&selected, &doubtful); err != nil {
 			return err
 		}
@@ -152,7 +155,7 @@ func (l Lot) Retry(ctx context.Context, f Filter, vouch bool) (selected, doubtfu
 
 // Discard gives up on the selected messages, records that, and returns how many they were.
 func (l Lot) Discard(ctx context.Context, f Filter) (n int, err error) {
-	if err = l.change(ctx, func(tx pgx.Tx) error { n, err = l.DiscardIn(ctx, tx, f); return err }); err != nil {
+	if err = pgrun.Insist(ctx, l.Pool, func(tx pgx.Tx) error { n, err = l.DiscardIn(ctx, tx, f); return err }); err != nil {
 		return 0, fmt.Errorf("discard parked messages: %w", err)
 	}
 	return n, nil
@@ -168,13 +171,4 @@ func (l Lot) DiscardIn(ctx context.Context, tx pgx.Tx, f Filter) (n int, err err
 		_, err = tx.Exec(ctx, wakeUnblocked, l.Group)
 	}
 	return n, err
-}
-
-// change runs a transaction again if it deadlocks with a retry that is under way.
-func (l Lot) change(ctx context.Context, f func(pgx.Tx) error) error {
-	for {
-		if err := pgrun.Command(ctx, l.Pool, f); pgerr.Code(err) != "40P01" {
-			return err
-		}
-	}
 }

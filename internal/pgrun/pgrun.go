@@ -64,6 +64,22 @@ func Command(ctx context.Context, pool *pgxpool.Pool, f func(pgx.Tx) error) erro
 	return pgx.BeginTxFunc(ctx, pool, options, f)
 }
 
+// Insist is [Command], and runs the transaction again if it deadlocks with a relay's or a consumer's.
+func Insist(ctx context.Context, pool *pgxpool.Pool, f func(pgx.Tx) error) error {
+	for {
+		if err := Command(ctx, pool, f); pgerr.Code(err) != "40P01" {
+			return err
+		}
+	}
+}
+
+// Look runs an operator's reading on one snapshot, in which a message that moves between tables is seen once.
+func Look(ctx context.Context, pool *pgxpool.Pool, f func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{
+		BeginQuery: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = 0",
+	}, f)
+}
+
 // Scan returns a callback for [pgx.QueuedQuery.QueryRow].
 func Scan(dest ...any) func(pgx.Row) error {
 	return func(row pgx.Row) error { return row.Scan(dest...) }

@@ -2,6 +2,8 @@
 package pgtext
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"strings"
 	"unicode/utf8"
 )
@@ -14,3 +16,15 @@ func ClipError(text string) string {
 	const most = 4000
 	return strings.ToValidUTF8(text[:min(len(text), most)], "\uFFFD")
 }
+
+// StorableID returns id, or its hash if the inbox could not hold it.
+// onceward.claim does the same for long ids.
+func StorableID(id string) string {
+	if len(id) <= 1024 && Valid(id) {
+		return id
+	}
+	return HashID(id)
+}
+
+// HashID returns what stands for an id that cannot be stored.
+func HashID(id string) string { return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(id))) }

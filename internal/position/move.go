@@ -39,7 +39,7 @@ var forget = []string{
 	`DELETE FROM onceward.inbox WHERE consumer_group = $1 AND topic = $2`,
 	`DELETE FROM onceward.position WHERE consumer_group = $1 AND topic = $2`,
 	`DELETE FROM onceward.running WHERE consumer_group = $1 AND $2 = ANY (topics)`,
-	`UPDATE onceward.subscription SET pruned_to = NULL WHERE consumer_group = $1 AND topic = $2`,
+	`UPDATE onceward.subscription SET pruned_to = NULL, since = NULL WHERE consumer_group = $1 AND topic = $2`,
 }
 
 // Plan returns the moves that take the group to target in topics, or in all of its topics if none is given.

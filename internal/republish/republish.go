@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/onceward/onceward/internal/pgrun"
+	"github.com/onceward/onceward/internal/shown"
 )
 
 // Request selects the published messages that match all of its fields.
@@ -32,13 +33,13 @@ const (
 	Queued     Outcome = "queued"
 	Superseded Outcome = "superseded"
 	Waiting    Outcome = "waiting" // it is in line already
+	Erased     Outcome = "erased"
 )
 
 // Message is a message that a request selected.
 type Message struct {
-	ID, Topic string
-	Key       []byte
-	Outcome   Outcome
+	shown.Name
+	Outcome Outcome `json:"outcome"`
 }
 
 // selection judges the selected messages, and unless $6 is true stamps them
@@ -61,7 +62,7 @@ WITH sent AS (
     UNION SELECT outbox_id FROM onceward.parked WHERE outbox_id IS NOT NULL
     UNION SELECT id FROM onceward.scheduled WHERE deliver_at <= now()
 ), known AS (
-    SELECT id, nth, topic, coalesce(key_bytes, convert_to(key, 'UTF8')) AS key, waiting.id IS NOT NULL AS waits,
+    SELECT id, nth, topic, coalesce(key_bytes, convert_to(key, 'UTF8')) AS key, waiting.id IS NOT NULL AS waits, erased_at,
         coalesce(in_range, false) AND (id = ANY ($1::text[]::uuid[])) IS NOT FALSE AS selected
     FROM sent FULL JOIN waiting USING (id) JOIN onceward.outbox USING (id)
     WHERE $2::text IN ('', topic)
@@ -70,16 +71,20 @@ WITH sent AS (
         OVER (PARTITION BY topic, key ORDER BY nth DESC NULLS FIRST) AS superseded
     FROM known
 ), chosen AS (
-    SELECT nth, id, topic, key, CASE WHEN waits THEN 'waiting' WHEN superseded AND NOT $5::boolean THEN 'superseded' ELSE 'queued' END AS outcome
+    SELECT nth, id, topic, key, CASE WHEN erased_at IS NOT NULL THEN 'erased' WHEN waits THEN 'waiting'
+        WHEN superseded AND NOT $5::boolean THEN 'superseded' ELSE 'queued' END AS outcome
     FROM judged WHERE selected
 ), counted AS (
     UPDATE onceward.outbox o SET republished = republished + 1 FROM chosen c WHERE c.outcome = 'queued' AND NOT $6::boolean AND o.id = c.id
-    RETURNING c.nth, o.id, o.size
+    RETURNING c.nth, o.id, o.size, o.topic
 ), queued AS (
-    INSERT INTO onceward.pending (id, size) SELECT id, size FROM counted ORDER BY nth
+    INSERT INTO onceward.pending (id, size, topic) SELECT id, size, topic FROM counted ORDER BY nth
 )
 SELECT c.id::text, c.topic, c.key, c.outcome FROM chosen c LEFT JOIN counted USING (id)
 WHERE c.outcome <> 'queued' OR $6::boolean OR counted.id IS NOT NULL ORDER BY c.nth`
+
+// Lock waits for any republishing under way. Two at once could both find a message published, and queue it twice.
+const Lock = `SELECT pg_advisory_xact_lock('onceward.receipt'::regclass::integer, 0)`
 
 // Run queues what r selects for the relay, all or nothing, and calls each with every selected message.
 func Run(ctx context.Context, pool *pgxpool.Pool, r Request, each func(Message) error) error {
@@ -87,13 +92,16 @@ func Run(ctx context.Context, pool *pgxpool.Pool, r Request, each func(Message) 
 		r.IDs = nil
 	}
 	err := pgrun.Command(ctx, pool, func(tx pgx.Tx) error {
-		// Two at once could both find a message published, and queue it twice.
-		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock('onceward.receipt'::regclass::integer, 0);"+pgrun.Housekeeping); err != nil {
+		if _, err := tx.Exec(ctx, Lock+";"+pgrun.Housekeeping); err != nil {
 			return err
 		}
 		var m Message
+		var key []byte
 		rows, _ := tx.Query(ctx, selection, r.IDs, r.Topic, r.Since, r.Until, r.Force, r.DryRun) // ForEachRow reports the error
-		_, err := pgx.ForEachRow(rows, []any{&m.ID, &m.Topic, &m.Key, &m.Outcome}, func() error { return each(m) })
+		_, err := pgx.ForEachRow(rows, []any{&m.ID, &m.Topic, &key, &m.Outcome}, func() error {
+			m.Name = shown.NewName(m.ID, m.Topic, key)
+			return each(m)
+		})
 		return err
 	})
 	if err != nil {

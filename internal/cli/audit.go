@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/internal/audit"
+	"github.com/onceward/onceward/internal/reach"
+)
+
+type auditCommand struct {
+	databaseFlag
+	ProducerDatabase     string `help:"The database that has the outbox. It may be the same as --database." placeholder:"URL" required:""`
+	ProducerDatabaseFile string `help:"A file that holds --producer-database." placeholder:"PATH"`
+	brokerFlag
+	groupFlag
+	Topic  topicsFlag `help:"Topics to check. By default, all that the group has read." placeholder:"NAME..."`
+	Since  momentFlag `help:"Only messages published at or after this time (2026-01-31T09:00:00Z) or age (90m, 7d)." placeholder:"TIME"`
+	IDFrom idFlag     `help:"What the group's consumers run with, if anything." placeholder:"SOURCE" name:"id-from"`
+}
+
+func (c *auditCommand) Run(ctx context.Context, env *environment) error {
+	opened, err := c.open(env)
+	if err != nil {
+		return err
+	}
+	defer opened.Close()
+	inspector, ok := opened.(broker.Inspector)
+	if !ok {
+		return broker.ErrUnsupported
+	}
+	a := audit.Audit{Broker: inspector, Group: c.group(), Topics: c.Topic, IDFrom: c.IDFrom.finder(), Progress: &env.progress, Log: env.log}
+	return c.with(ctx, env, func(consumer *pgxpool.Pool) error {
+		return withProducer(ctx, env, c.ProducerDatabase, func(producer *pgxpool.Pool) error {
+			a.Consumer, a.Producer = consumer, producer
+			var now time.Time
+			if err := producer.QueryRow(ctx, "SELECT now()").Scan(&now); err != nil {
+				return err
+			} else if since := c.Since.resolve(now); since != nil {
+				a.Since = *since
+			}
+			if err := reach.Ping(ctx, opened); err != nil {
+				return err
+			}
+			summary, err := a.Run(ctx, func(f audit.Finding) error {
+				text := f.Name.String() + " published_at=" + stamp(f.PublishedAt)
+				if f.Superseded {
+					text += " superseded"
+				}
+				return report(env, f, text)
+			})
+			if err != nil {
+				return err
+			}
+			return concludeAudit(env, summary)
+		})
+	})
+}
+
+// concludeAudit keeps to the log, so that standard output is only what relay republish reads.
+func concludeAudit(env *environment, s audit.Summary) error {
+	log := env.log.With("checked", s.Checked, "missing", s.Missing, "superseded", s.Superseded,
+		"in_flight", s.InFlight, "compacted", s.Compacted, "erased", s.Erased)
+	if s.Untold > 0 {
+		env.log.Warn("cannot tell of some messages: the group has pruned their ids, or --id-from finds none", "messages", s.Untold)
+	}
+	switch {
+	case s.Checked == 0:
+		env.log.Warn("nothing was checked: the outbox in --producer-database holds no published message of these topics")
+	case s.Missing == 0:
+		log.Info("no message is missing")
+	default:
+		log.Info("the audit is done")
+		return findingError{fmt.Errorf("%s will never reach the group: give this output to `relay republish -`", messages(s.Missing))}
+	}
+	return nil
+}

@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/alecthomas/kong"
+)
+
+// fromFile gives a flag the contents of the file that its companion names, as --database-file
+// does for --database. The flag itself comes first, and its variable last.
+func fromFile(ctx *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
+	for _, companion := range ctx.Flags() {
+		if companion.Name != flag.Name+"-file" {
+			continue
+		}
+		path, _ := ctx.FlagValue(companion).(string)
+		if path = strings.TrimSpace(path); path == "" {
+			break
+		}
+		contents, err := os.ReadFile(path)
+		if err != nil {
+			return nil, fmt.Errorf("--%s: %w", companion.Name, err)
+		}
+		secret := strings.TrimSpace(strings.TrimPrefix(string(contents), "\uFEFF"))
+		if secret == "" || strings.ContainsAny(secret, "\n\x00") {
+			return nil, fmt.Errorf("--%s: %s must hold one line of UTF-8", companion.Name, path)
+		}
+		return secret, nil
+	}
+	return nil, nil
+}
+
+// The parser quotes arguments that it does not expect, and one may be a misplaced URL.
+var secrets = regexp.MustCompile(`(://[^:/]*:).*(@)|(?i)(password\s*=\s*).*`)
+
+func hideSecrets(text string) string { return secrets.ReplaceAllString(text, "${1}${3}xxxxx${2}") }

@@ -1,0 +1,110 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/internal/pgerr"
+)
+
+// grant is privileges on objects of the schema onceward.
+type grant struct{ privileges, objects string }
+
+const all = "SELECT, INSERT, UPDATE, DELETE"
+
+// needs has what each program's run command needs.
+var needs = map[string][]grant{
+	"relay": {
+		{all, "hold parked pending scheduled receipt lease"}, {"SELECT, UPDATE (republished), DELETE", "outbox"},
+		{"SELECT, UPDATE", "stamp flush"}, {"USAGE, SELECT", "place"},
+	},
+	"consumer": {{all, "hold parked inbox subscription position running"}, {"USAGE, SELECT", "place"}},
+}
+
+const selectMissingGrants = `
+SELECT format('GRANT %s ON %s TO %I;', string_agg(privilege, ', '), object, current_user)
+FROM unnest($1::text[], $2::text[]) given (privilege, object), pg_class c
+WHERE c.oid = object::regclass AND NOT CASE
+    WHEN relkind = 'S' THEN has_sequence_privilege(c.oid, privilege)
+    WHEN privilege LIKE '%(%' THEN has_column_privilege(c.oid, substring(privilege FROM '\((.*)\)'), split_part(privilege, ' ', 1))
+    ELSE has_table_privilege(c.oid, privilege)
+END
+GROUP BY object ORDER BY object`
+
+func (e *Exam) privileges(ctx context.Context) ([]Finding, error) {
+	var privileges, objects []string
+	for _, g := range needs[e.Program] {
+		for object := range strings.FieldsSeq(g.objects) {
+			for privilege := range strings.SplitSeq(g.privileges, ", ") {
+				privileges, objects = append(privileges, privilege), append(objects, "onceward."+object)
+			}
+		}
+	}
+	rows, _ := e.Pool.Query(ctx, selectMissingGrants, privileges, objects) // CollectRows reports the error
+	missing, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return nil, err
+	} else if len(missing) > 0 {
+		return fault("this role cannot run a "+e.Program, "as the schema's owner: "+strings.Join(missing, " ")), nil
+	}
+	return fine("this role can run a %s", e.Program), nil
+}
+
+// trigger is one of the outbox's, as the migration leaves it.
+type trigger struct {
+	name, enable string
+	modes        string // those of pg_trigger.tgenabled that do
+	level        broker.Level
+	without      string
+}
+
+var triggers = []trigger{
+	{"stamp_message", "ENABLE", "O", broker.Fault, "new messages are never published"},
+	{"validate_message", "ENABLE", "OA", broker.Fault, "no message can be enqueued"},
+	{"stamp_loaded_message", "ENABLE REPLICA", "RA", broker.Risk, "messages from a bulk loader are never published"},
+	{"validate_loaded_message", "ENABLE REPLICA", "RA", broker.Risk, "a bulk loader cannot enqueue"},
+	{"protect_from_update", "ENABLE ALWAYS", "A", broker.Risk, "an unpublished message can be changed"},
+	{"protect_from_delete", "ENABLE ALWAYS", "A", broker.Risk, "an unpublished message can be deleted"},
+	{"protect_from_truncate", "ENABLE ALWAYS", "A", broker.Risk, "unpublished messages can be truncated"},
+}
+
+func (e *Exam) triggers(ctx context.Context) (findings []Finding, err error) {
+	type found struct{ Name, Mode string }
+	rows, _ := e.Pool.Query(ctx, `SELECT tgname::text, tgenabled::text FROM pg_trigger WHERE tgrelid = 'onceward.outbox'::regclass`)
+	present, err := pgx.CollectRows(rows, pgx.RowToStructByPos[found])
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range triggers {
+		f := Finding{Level: t.level, Fix: fmt.Sprintf("as the schema's owner: ALTER TABLE onceward.outbox %s TRIGGER %s;", t.enable, t.name)}
+		state := "set to fire at other times"
+		switch i := slices.IndexFunc(present, func(p found) bool { return p.Name == t.name }); {
+		case i < 0:
+			state, f.Fix = "missing", fmt.Sprintf("let any restore finish, or make it as `%s migrate --print` shows;", e.Program)
+		case strings.Contains(t.modes, present[i].Mode):
+			continue
+		case present[i].Mode == "D":
+			state = "disabled"
+		}
+		if strings.HasPrefix(t.name, "stamp") {
+			f.Fix += " SELECT onceward.queue_stranded();"
+		}
+		f.Detail = fmt.Sprintf("the trigger %s is %s, so %s", t.name, state, t.without)
+		findings = append(findings, f)
+	}
+	return orFine(findings, "all %d of the outbox's are enabled", len(triggers)), nil
+}
+
+func (e *Exam) sequences(ctx context.Context) ([]Finding, error) {
+	if _, err := e.Pool.Exec(ctx, "SELECT onceward.check_sequences()"); pgerr.Code(err) == "55000" {
+		return fault("a sequence is behind its rows, as after a move by logical replication", "as the schema's owner: SELECT onceward.repair_sequences();"), nil
+	} else if err != nil {
+		return nil, err
+	}
+	return fine("ahead of their rows"), nil
+}
