@@ -65,6 +65,7 @@ func (s Suite) Run(t *testing.T) {
 	// These disturb the whole server. The parallel ones start after them.
 	for name, test := range map[string]func(fixture){
 		"PublishHeedsItsContext": publishHeedsItsContext, "NetworkFaults": networkFaults, "ServerCrash": serverCrash,
+		"LookingAtASilentServer": lookingAtASilentServer,
 	} {
 		t.Run(name, func(t *testing.T) { test(s.newFixture(t)) })
 	}
@@ -73,6 +74,7 @@ func (s Suite) Run(t *testing.T) {
 		"ARefusedMessageHoldsOnlyItsKey": aRefusedMessageHoldsOnlyItsKey, "GroupsAreIndependent": groupsAreIndependent,
 		"SeveralTopics": severalTopics, "MembersShare": membersShare, "UnorderedMembersCompete": unorderedMembersCompete,
 		"WhatIsNotAcknowledged": whatIsNotAcknowledged, "Positions": positions,
+		"Inspection": inspection, "Backlog": backlog, "LookingLeavesAGroupAlone": lookingLeavesAGroupAlone,
 	} {
 		t.Run(name, func(t *testing.T) { t.Parallel(); test(s.newFixture(t)) })
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -17,7 +18,8 @@ import (
 // group stands in for the inbox: it saves a position, and notes what its members receive.
 type group struct {
 	fixture
-	sub broker.Subscription
+	sub  broker.Subscription
+	gaps atomic.Int64
 
 	mu       sync.Mutex
 	saved    broker.Position
@@ -34,6 +36,7 @@ func (f fixture) newGroup(topics ...string) *group {
 			defer g.mu.Unlock()
 			return maps.Clone(g.saved), nil
 		},
+		OnGap: func(string) { g.gaps.Add(1) },
 	}
 	return g
 }
@@ -53,7 +56,12 @@ type member struct {
 // join adds a member that acknowledges all that it gets, unless it is to hold that.
 func (g *group) join(hold bool) *member {
 	g.t.Helper()
-	stream, err := g.open().Subscribe(g.t.Context(), g.sub)
+	return g.joinThrough(g.open(), hold)
+}
+
+func (g *group) joinThrough(b broker.Subscriber, hold bool) *member {
+	g.t.Helper()
+	stream, err := b.Subscribe(g.t.Context(), g.sub)
 	require.NoError(g.t, err)
 	m := &member{group: g, stream: stream, hold: hold}
 	ctx, stop := context.WithCancel(context.Background())

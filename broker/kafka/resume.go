@@ -20,7 +20,7 @@ func (s *stream) resume(ctx context.Context, offsets map[string]map[int32]kgo.Of
 		if err != nil {
 			return nil, err
 		}
-		starts := s.logStarts(ctx, topic)
+		starts, ends := s.logBounds(ctx, topic)
 
 		current := 0
 		for partition := range detail.Partitions {
@@ -30,6 +30,7 @@ func (s *stream) resume(ctx context.Context, offsets map[string]map[int32]kgo.Of
 		}
 		if current == 0 && len(saved) > 0 {
 			s.broker.log.Warn("the topic was deleted and made again; anything that the group had not read of it is gone", "topic", topic)
+			s.onGap(topic)
 		}
 
 		for partition, offset := range partitions {
@@ -41,6 +42,11 @@ func (s *stream) resume(ctx context.Context, offsets map[string]map[int32]kgo.Of
 			} else if committed < 0 || committed > at {
 				partitions[partition] = kgo.NewOffset().At(at).WithEpoch(-1)
 			}
+			if end, listed := ends[partition]; listed && end.Err == nil && end.Offset < at {
+				s.broker.log.Warn("the partition ends before the group's position; anything that the group had not read of its tail is gone",
+					"group", s.sub.Group, "topic", topic, "partition", partition)
+				s.onGap(topic)
+			}
 			s.mu.Lock()
 			s.expected[tp] = at
 			s.mu.Unlock()
@@ -50,12 +56,14 @@ func (s *stream) resume(ctx context.Context, offsets map[string]map[int32]kgo.Of
 	return offsets, nil
 }
 
-// logStarts does its best. Without it, a gap is reported with the partition's next record.
-func (s *stream) logStarts(ctx context.Context, topic string) map[int32]kadm.ListedOffset {
+// logBounds does its best. Without it, a gap at the start is reported with the partition's next record.
+func (s *stream) logBounds(ctx context.Context, topic string) (starts, ends map[int32]kadm.ListedOffset) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	starts, _ := kadm.NewClient(s.client).ListStartOffsets(ctx, topic)
-	return starts[topic]
+	admin := kadm.NewClient(s.client)
+	first, _ := admin.ListStartOffsets(ctx, topic)
+	last, _ := admin.ListEndOffsets(ctx, topic)
+	return first[topic], last[topic]
 }
 
 // follow notes how far a partition has been fetched.
@@ -68,11 +76,18 @@ func (s *stream) follow(topic string, fetched kgo.FetchPartition) {
 // client passes over in silence. After it, next is expected.
 func (s *stream) checkGap(tp topicPartition, logStart, next int64) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	expected, known := s.expected[tp]
+	s.expected[tp] = max(expected, logStart, next)
+	s.mu.Unlock()
 	if known && logStart > expected {
 		s.broker.log.Error("a gap: the broker removed messages before this group had read them",
 			"group", s.sub.Group, "topic", tp.topic, "partition", tp.partition, "first_offset", expected, "last_offset", logStart-1)
+		s.onGap(tp.topic)
 	}
-	s.expected[tp] = max(expected, logStart, next)
+}
+
+func (s *stream) onGap(topic string) {
+	if s.sub.OnGap != nil {
+		s.sub.OnGap(topic)
+	}
 }

@@ -92,6 +92,9 @@ func (s *stream) poll(ctx context.Context) ([]broker.Run, error) {
 				} else if partition.Err != nil {
 					errs = append(errs, fmt.Errorf("topic %s, partition %d: %w", topic.Topic, partition.Partition, partition.Err))
 				}
+				if loss, lost := errors.AsType[*kgo.ErrDataLoss](partition.Err); lost {
+					s.onGap(loss.Topic)
+				}
 				if len(partition.Records) > 0 {
 					s.follow(topic.Topic, partition)
 					runs = append(runs, s.newRun(topic.TopicID, partition.Records))
@@ -102,20 +105,20 @@ func (s *stream) poll(ctx context.Context) ([]broker.Run, error) {
 	return runs, errors.Join(errs...)
 }
 
+func messageOf(r *kgo.Record) broker.Message {
+	headers := make(broker.Headers, len(r.Headers))
+	for h, header := range r.Headers {
+		headers[h] = broker.Header{Name: header.Key, Value: header.Value}
+	}
+	return broker.Message{Topic: r.Topic, Key: r.Key, Payload: r.Value, Headers: headers}
+}
+
 func (s *stream) newRun(topicID [16]byte, records []*kgo.Record) broker.Run {
 	deliveries := make([]broker.Delivery, len(records))
 	epochs := make([]int32, len(records)) // so that Ack does not keep the records in memory
 	for i, r := range records {
 		epochs[i] = r.LeaderEpoch
-		headers := make(broker.Headers, len(r.Headers))
-		for h, header := range r.Headers {
-			headers[h] = broker.Header{Name: header.Key, Value: header.Value}
-		}
-		deliveries[i] = broker.Delivery{
-			Message: broker.Message{Topic: r.Topic, Key: r.Key, Payload: r.Value, Headers: headers},
-			Offset:  r.Offset,
-			Time:    r.Timestamp,
-		}
+		deliveries[i] = broker.Delivery{Message: messageOf(r), Offset: r.Offset, Time: r.Timestamp}
 	}
 
 	tp := topicPartition{records[0].Topic, records[0].Partition}
