@@ -86,6 +86,9 @@ func inspection(f fixture) {
 		found, err := inspector.Inspect(f.t.Context(), topics)
 		require.NoError(f.t, err)
 		requireWellFormed(f.t, found.Concerns)
+		if !f.Redelivers {
+			require.True(f.t, slices.ContainsFunc(found.Concerns, func(c broker.Concern) bool { return c.Level == broker.Risk }), "it can lose messages, and must say so")
+		}
 		for _, c := range found.Concerns {
 			require.NotEqual(f.t, broker.Fault, c.Level, "messages flow, yet %s", c.Problem)
 			require.Contains(f.t, append(topics, ""), c.Topic)

@@ -88,6 +88,13 @@ func entriesOf(reply any) (entries []entry) {
 	return entries
 }
 
+func (e entry) size() (bytes int) {
+	for _, field := range e.fields {
+		bytes += len(field)
+	}
+	return bytes
+}
+
 func (e entry) delivery(topic string, now time.Time) broker.Delivery {
 	id := parseID(e.id)
 	d := broker.Delivery{Message: broker.Message{ID: e.id, Topic: topic}, Offset: id.offset(), Time: time.UnixMilli(int64(id.ms))}

@@ -17,15 +17,19 @@ import (
 // partition names one incarnation of the stream, by a key that is lost when
 // Redis loses everything. Its clock may then be behind a group's position.
 func (g group) partition(ctx context.Context) (string, error) {
-	key := "onceward:incarnation:" + g.topic
+	key := g.incarnationKey()
 	name, err := g.client.Get(ctx, key).Result()
 	if errors.Is(err, redis.Nil) {
 		if err = g.client.SetNX(ctx, key, uuid.NewString(), 0).Err(); err == nil {
 			name, err = g.client.Get(ctx, key).Result()
 		}
 	}
-	return g.topic + "/" + name, err
+	return g.partitionOf(name), err
 }
+
+func (g group) incarnationKey() string { return "onceward:incarnation:" + g.topic }
+
+func (g group) partitionOf(incarnation string) string { return g.topic + "/" + incarnation }
 
 // administer calls f with what there is to know of a group.
 func (b *Broker) administer(ctx context.Context, name, topic string, f func(g group, s state, partition string) error) error {
@@ -112,11 +116,23 @@ func (b *Broker) Seek(ctx context.Context, name, topic string, to broker.Positio
 	})
 }
 
+// lacks reports whether the stream has no place for a saved position.
+func (s state) lacks(saved int64) bool {
+	from := idBefore(saved)
+	return saved > 0 && (saved > beyond || parseID(s.stream.LastGeneratedID).before(from) || s.trimmedPast(from))
+}
+
+// rewinds reports whether the group, which exists, has to go back to a saved position.
+func (s state) rewinds(saved int64) bool {
+	return saved <= beyond && idBefore(saved).before(s.last) && !s.trimmedPast(s.last)
+}
+
 // create makes a group that is new, or that Redis has lost, at its saved position.
 func (m *member) create(ctx context.Context, s state, reincarnated bool) error {
 	from := idBefore(m.saved)
-	if reincarnated || m.saved > 0 && (m.saved > beyond || parseID(s.stream.LastGeneratedID).before(from) || s.trimmedPast(from)) {
+	if reincarnated || s.lacks(m.saved) {
 		m.log.Warn("Redis has lost the stream or the group's place in it; anything that the group had not read is gone, and can be republished")
+		m.onGap()
 		from = entryID{}
 	}
 	return m.place(ctx, s, from)
@@ -125,12 +141,13 @@ func (m *member) create(ctx context.Context, s state, reincarnated bool) error {
 // resume puts the group at the earlier of where it is and its saved position, and returns the id after which it goes on.
 func (m *member) resume(ctx context.Context, s state) (entryID, error) {
 	from := idBefore(m.saved)
-	if m.saved > beyond || !from.before(s.last) || s.trimmedPast(s.last) {
+	if !s.rewinds(m.saved) {
 		return s.last, m.touch(ctx, holder)
 	}
 	if m.saved > 0 && s.trimmedPast(from) {
 		if s.removed() > 0 && parseID(s.stream.FirstEntry.ID).offset() > m.saved {
 			m.log.Warn("the stream is trimmed past the position in the database; if that was restored from a backup, republish what came since")
+			m.onGap()
 		}
 		from = entryID{}
 	}

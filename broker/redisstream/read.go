@@ -47,7 +47,7 @@ func (m *member) read(term context.Context, from entryID) error {
 				entries = entriesOf(stream[1])
 			}
 		}
-		m.adjustCount(entries)
+		m.count = nextCount(m.count, entries)
 		m.deliver(term, entries, s.floor(), 0)
 		for _, c := range s.consumers {
 			if m.sub.Unordered && c.Pending > 0 && c.Name != m.consumer && (!isLive(c) || strings.HasPrefix(c.Name, m.instance)) {
@@ -76,6 +76,7 @@ func (m *member) check(s state) error {
 	if s.hasGap() && (m.gapAfter == nil || *m.gapAfter != s.last) {
 		m.gapAfter = &s.last
 		m.log.Error("a gap: the broker removed messages before this group had read them", "after_id", s.last.String(), "before_id", s.stream.FirstEntry.ID)
+		m.onGap()
 	}
 	if slices.ContainsFunc(s.consumers, func(c redis.XInfoConsumer) bool {
 		return c.Name != m.consumer && (c.Pending > 0 && !m.sub.Unordered || m.isRival(c) && c.Name < m.consumer)
@@ -95,7 +96,7 @@ func (m *member) takeOver(term context.Context, owner string, last entryID) erro
 			return err
 		}
 		m.reportLost(c.lost)
-		m.adjustCount(c.entries)
+		m.count = nextCount(m.count, c.entries)
 		if !m.sub.Unordered && len(c.entries) > 0 {
 			if s, err := m.inspect(ctx, nil); err != nil || s.last != last {
 				return cmp.Or(err, errRival)
@@ -113,6 +114,13 @@ func (m *member) reportLost(ids []string) {
 	if len(ids) > 0 {
 		m.log.Error("a gap: the broker removed messages before this group had acknowledged them",
 			"first_id", ids[0], "last_id", ids[len(ids)-1], "count", len(ids))
+		m.onGap()
+	}
+}
+
+func (m *member) onGap() {
+	if m.sub.OnGap != nil {
+		m.sub.OnGap(m.topic)
 	}
 }
 
@@ -150,14 +158,14 @@ func (m *member) deliver(term context.Context, entries []entry, floor, placedFro
 	m.out.Send(term, run)
 }
 
-func (m *member) adjustCount(entries []entry) {
+// nextCount returns how many entries to ask for, after asking for count has brought these.
+func nextCount(count int, entries []entry) int {
+	if len(entries) == 0 {
+		return count
+	}
 	bytes := 1
 	for _, e := range entries {
-		for _, field := range e.fields {
-			bytes += len(field)
-		}
+		bytes += e.size()
 	}
-	if len(entries) > 0 {
-		m.count = min(max(replyBytes*len(entries)/bytes, 1), 4*m.count, maxCount)
-	}
+	return min(max(replyBytes*len(entries)/bytes, 1), 4*count, maxCount)
 }
