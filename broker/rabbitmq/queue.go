@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -67,11 +68,30 @@ func explainRefusal(err error, step string) error {
 	switch {
 	case err == nil:
 		return nil
-	// A queue whose node is down is not found either, but in other words.
-	case code(err) == amqp.AccessRefused, code(err) == amqp.NotFound && strings.Contains(err.Error(), "no queue"):
+	case code(err) == amqp.AccessRefused, isNoQueue(err):
 		return fmt.Errorf("%w: %s: %w", broker.ErrTopic, step, err)
 	}
 	return fmt.Errorf("%s: %w", step, err)
+}
+
+// isNoQueue reports whether a queue does not exist. One whose node is down is not found either, but in other words.
+func isNoQueue(err error) bool {
+	return code(err) == amqp.NotFound && strings.Contains(err.Error(), "no queue")
+}
+
+// checkKept reports a queue that was there and is gone, before prepare makes it again. It clears seen, so as to report it once.
+func (b *Broker) checkKept(c *connection, sub broker.Subscription, topic string, seen *bool) {
+	if !*seen {
+		return
+	}
+	queue := cmp.Or(b.queue, queueName(sub.Group, topic))
+	if _, err := c.inspect(queue); isNoQueue(err) {
+		*seen = false
+		b.log.Error("a gap: the queue was deleted; anything that the group had not read of it is gone", "group", sub.Group, "topic", topic, "queue", queue)
+		if sub.OnGap != nil {
+			sub.OnGap(topic)
+		}
+	}
 }
 
 func (c *connection) inspect(name string) (queue amqp.Queue, err error) {

@@ -39,17 +39,19 @@ func (b *Broker) Subscribe(ctx context.Context, sub broker.Subscription) (broker
 	}
 	defer c.close()
 	defer context.AfterFunc(ctx, c.abort)()
+	seen := map[string]*bool{} // whether each topic's queue was there when last looked for
 	for _, topic := range sub.Topics {
 		if _, err := b.prepare(c, sub, topic); err != nil {
 			return nil, err
 		}
+		seen[topic] = new(true)
 	}
 	return feed.Start(sub.Topics, func(ctx context.Context, topic string, out *feed.Outlet) error {
-		return b.read(ctx, sub, topic, out)
+		return b.read(ctx, sub, topic, seen[topic], out)
 	}), nil
 }
 
-func (b *Broker) read(ctx context.Context, sub broker.Subscription, topic string, out *feed.Outlet) error {
+func (b *Broker) read(ctx context.Context, sub broker.Subscription, topic string, seen *bool, out *feed.Outlet) error {
 	c, err := b.dial(ctx)
 	if err != nil {
 		return err
@@ -57,10 +59,12 @@ func (b *Broker) read(ctx context.Context, sub broker.Subscription, topic string
 	defer c.close()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(feed.Farewell, c.abort) })()
 
+	b.checkKept(c, sub, topic, seen)
 	queue, err := b.prepare(c, sub, topic)
 	if err != nil {
 		return err
 	}
+	*seen = true
 	out.Working()
 	if b.queue != "" && !sub.Unordered {
 		if err := b.awaitTurn(ctx, c, queue); err != nil {
