@@ -10,6 +10,7 @@ import (
 //
 // saved is the group's own record of its position, as from [Subscription.Saved].
 // It is nil for a group that another program runs, which stands where the broker remembers it.
+// A broker that cannot look that up without joining the group fails with [ErrUnsupported].
 type Inspector interface {
 	// Inspect reports on the server, and on how it keeps topics. What it is not
 	// allowed or able to see is a concern of the level [Unknown], and no error.

@@ -17,9 +17,7 @@ import (
 
 func (f fixture) inspector() broker.Inspector {
 	inspector, ok := f.publisher.(broker.Inspector)
-	if !ok {
-		f.t.Skip("it is no Inspector")
-	}
+	require.True(f.t, ok, "it is no broker.Inspector")
 	return inspector
 }
 
@@ -197,11 +195,13 @@ func lookingAtASilentServer(f fixture) {
 	f.Network.Swallow()
 	defer f.Network.Heal()
 	looks := []func(context.Context) error{
-		func(ctx context.Context) error { _, err := inspector.Lag(ctx, "billing", f.topic, nil); return err },
 		func(ctx context.Context) error {
-			return inspector.Unread(ctx, "billing", f.topic, nil, func(broker.Message) {})
+			_, err := inspector.Lag(ctx, "billing", f.topic, broker.Position{})
+			return err
 		},
-		func(ctx context.Context) error { _, err := inspector.Inspect(ctx, []string{f.topic}); return err },
+		func(ctx context.Context) error {
+			return inspector.Unread(ctx, "billing", f.topic, broker.Position{}, func(broker.Message) {})
+		},
 	}
 	for i, look := range looks {
 		began := time.Now()

@@ -46,6 +46,9 @@ func (m *member) place(ctx context.Context, position broker.Position, topic stri
 	return err
 }
 
+// toolsGroup is one that every broker has, even one that creates none by itself.
+const toolsGroup = "TOOLS_CONSUMER"
+
 // visit calls f with a member that takes no share, unless the topic does not exist.
 func (b *Broker) visit(ctx context.Context, group, topic string, f func(*member, roster) error) error {
 	name, err := topicName(topic)
@@ -69,8 +72,7 @@ func (b *Broker) Locate(ctx context.Context, topic string, at time.Time) (broker
 	if at.IsZero() {
 		milli = endOfTime
 	}
-	// Every broker has this group, even one that creates none by itself.
-	return position, b.visit(ctx, "TOOLS_CONSUMER", topic, func(m *member, r roster) error {
+	return position, b.visit(ctx, toolsGroup, topic, func(m *member, r roster) error {
 		for _, queue := range r.queues {
 			number, err := m.search(ctx, *queue, milli)
 			if err == nil {

@@ -24,6 +24,7 @@ type puller struct {
 	queue primitive.MessageQueue
 	name  string // the topic's, as the consumer knows it
 	log   *slog.Logger
+	onGap func(topic string) // or nil
 
 	position, since int64
 	known           bool      // the group has been there, so what is missing after it is a gap
@@ -37,7 +38,7 @@ func (p *puller) run(ctx context.Context, sub broker.Subscription, out *feed.Out
 	}
 	partition := partitionName(p.name, &p.queue)
 	p.position, p.known = saved[partition]
-	p.since = saved[partition+sinceSuffix]
+	p.since, p.onGap = saved[partition+sinceSuffix], sub.OnGap
 	for {
 		// One pull's few messages would make the inbox's transactions small and dear.
 		run := broker.Run{Partition: partition, Ack: func(int) {}}
@@ -71,6 +72,7 @@ func (p *puller) next(ctx context.Context) (found []*primitive.MessageExt, more 
 	}
 	if replaced {
 		p.log.Warn("the queue no longer has the last message that was read, as when its topic is made again; reading it again")
+		p.reportGap()
 		number, err = p.search(ctx, p.queue, p.since)
 		p.position, p.known = number*perNumber, false
 		return nil, false, err
@@ -84,6 +86,7 @@ func (p *puller) next(ctx context.Context) (found []*primitive.MessageExt, more 
 	}
 	if first > number && p.known {
 		p.log.Error("a gap: the broker removed messages before this group had read them", "first_offset", number, "last_offset", first-1)
+		p.reportGap()
 	}
 	if len(found) > 0 {
 		p.position, p.known, p.foundAt = offsetOf(found[len(found)-1])+1, true, time.Now()
@@ -91,6 +94,12 @@ func (p *puller) next(ctx context.Context) (found []*primitive.MessageExt, more 
 		p.position = first * perNumber
 	}
 	return found, result.NextBeginOffset < result.MaxOffset, nil
+}
+
+func (p *puller) reportGap() {
+	if p.onGap != nil {
+		p.onGap(p.name)
+	}
 }
 
 // isReplaced reports whether the message before the position is another than the one that was read.

@@ -34,6 +34,8 @@ type Broker struct {
 	// queueCounts holds for each topic the queues of every broker that has ever had it.
 	queueCounts map[string]map[string]int
 	keyless     int // how many messages without a key have been dealt out
+
+	visitors visitors // for Lag
 }
 
 var (
@@ -135,6 +137,7 @@ func (b *Broker) dropAdmin() {
 // Close implements [broker.Broker]. The client leaves its connections to name servers open for two more minutes.
 func (b *Broker) Close() {
 	b.dropAdmin()
+	b.visitors.dismiss()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.dropProducer()
