@@ -6,10 +6,10 @@ test: export GOFLAGS += $(if $(RACE),'-gcflags=github.com/apache/rocketmq-client
 TESTFLAGS ?= $(RACE) -count=1 -parallel=4 -timeout=20m $(if $(RUN),-run='$(RUN)')
 PACKAGES ?= ./...
 
-.PHONY: help build bench chaos demo test lint
+.PHONY: help build bench chaos demo test lint lintpage picture
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/relay and bin/consumer
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -36,3 +36,9 @@ lint: ## Run gofmt, golangci-lint and go vet
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "not gofmt'ed: $$unformatted"; exit 1; }
 	golangci-lint run ./...
 	go vet ./...
+
+lintpage: ## Run tsc and Biome on the dashboard's page; needs npm
+	cd internal/dashboard && npm ci --ignore-scripts && npm run lint
+
+picture: ## Retake docs/dashboard.png; needs Chromium and Redis
+	go test -count=1 -timeout=10m -run=TestDashboardPicture ./tests -picture=$(CURDIR)/docs/dashboard.png
