@@ -2,9 +2,9 @@
 
 /** From zero, in whole steps of 1, 2 or 5 times a power of ten. @param {number[]} values @returns {Axis} */
 export function linear(values) {
-  const most = Math.max(...values, 4);
-  const power = 10 ** Math.floor(Math.log10(most / 4));
-  const step = power * ([1, 2, 5].find((factor) => 4 * factor * power >= most) ?? 10);
+  const most = Math.max(...values, 5);
+  const power = 10 ** Math.floor(Math.log10(most / 5));
+  const step = power * ([1, 2, 5].find((factor) => 5 * factor * power >= most) ?? 10);
   const steps = Math.ceil(most / step);
   return { ticks: Array.from({ length: steps + 1 }, (_, i) => i * step), share: (value) => value / (steps * step) };
 }

@@ -16,7 +16,7 @@ import { clock } from "./format.js";
  * @typedef {{x: number, y: number}} Point
  */
 
-const margin = { left: 46, right: 6, top: 10, bottom: 22 };
+const margin = { left: 50, right: 6, top: 10, bottom: 22 };
 /** Samples further apart than this are not joined. */
 const gap = 10_000;
 
@@ -105,7 +105,7 @@ export class Chart {
       svg("text", { x: margin.left - 8, y: y(tick) + 4, "text-anchor": "end" }, plan.tick(tick)),
     ]);
     const hours = ticks
-      .filter((at) => x(at) < margin.left + width - 20)
+      .filter((at) => x(at) > margin.left + 18 && x(at) < margin.left + width - 18)
       .map((at) => svg("text", { x: x(at), y: floor + 18, "text-anchor": "middle" }, clock(at).slice(0, step < 60_000 ? 8 : 5)));
     const curves = plan.series.toReversed().map((series) => {
       const value = pointed?.[series.measure] ?? null;

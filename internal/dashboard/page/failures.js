@@ -4,15 +4,35 @@ import { failureButtons, messageButtons } from "./change.js";
 import { h } from "./dom.js";
 import { ago, count, moment, number, until } from "./format.js";
 import { badge, button, empty, heading, link, table } from "./parts.js";
+import { process } from "./process.js";
 import { keyOf, line } from "./text.js";
 
 /** @import {Failure, Message, ParkedList} from "./api.js" */
+
+/** Finds what a PostgreSQL error says, between the parts that most have in common. @param {string} error */
+function split(error) {
+  const [, source = "", gist = error, code = ""] = /^(\S+: ERROR: )(.+?)( \(SQLSTATE \w{5}\))?$/s.exec(error) ?? [];
+  return { source, gist, code };
+}
+
+/** @param {string} error */
+function errorLine(error) {
+  const { source, gist, code } = split(error);
+  return h("span", { class: "pattern" }, line(source), h("b", {}, line(gist, 500)), line(code));
+}
 
 /** @param {Failure[] | undefined} all @param {string} chosen @param {(failure: string) => void} choose */
 export function failures(all, chosen, choose) {
   const title = heading("Failures", "grouped by error, largest first");
   if (!all) return [title, empty("Not read yet")];
-  if (all.length === 0) return [title, empty("Nothing has failed", "Messages that fail are grouped here by their error.")];
+  if (all.length === 0) {
+    return [
+      title,
+      process.group
+        ? empty("No failures", "Messages that fail are grouped here by their error.")
+        : empty("No failures at the relay", "A group's failures are on its consumer's dashboard."),
+    ];
+  }
   const rows = all.map((f) =>
     h(
       "li",
@@ -27,7 +47,7 @@ export function failures(all, chosen, choose) {
           "aria-pressed": String(f.failure === chosen),
           onclick: () => choose(f.failure === chosen ? "" : f.failure),
         },
-        h("code", {}, line(f.pattern, 500)),
+        errorLine(f.pattern),
         h(
           "span",
           { class: "facts" },
@@ -67,7 +87,7 @@ function row(m) {
       "td",
       { class: "wide" },
       h("a", { class: "mono", href: link({ id: m.id, topic: m.topic }) }, line(m.id)),
-      h("small", {}, m.error ? line(m.error) : "waits its turn"),
+      h("small", {}, m.error ? line(split(m.error).gist) : "waits its turn"),
     ),
     h("td", { class: "key" }, h("span", { class: "mono" }, keyOf(m)), h("small", {}, line(m.topic))),
     h(

@@ -76,7 +76,15 @@ function timeline({ events }) {
       i > 0 && Date.parse(at) >= start && h("span", { class: "after" }, `+${duration((Date.parse(at) - start) / 1000)}`),
     ),
   );
-  return h("section", { class: "card" }, heading("Timeline"), h("ol", { class: "timeline" }, ...steps));
+  const published = Date.parse(events.find(({ what }) => what === "published")?.at ?? "");
+  const overtaken = events.some(({ at, group }) => group && Date.parse(at) < published);
+  return h(
+    "section",
+    { class: "card" },
+    heading("Timeline"),
+    h("ol", { class: "timeline" }, ...steps),
+    overtaken && h("p", { class: "note" }, "The relay records a publishing just after it, so a group's time can be the earlier."),
+  );
 }
 
 /** @param {Standing} standing @param {string} topic */
