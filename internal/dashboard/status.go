@@ -35,9 +35,9 @@ func (d *Dashboard) live(_ context.Context, r *http.Request) (live, error) {
 // readings are shared, so that many open pages cost the servers no more than one.
 // They are apart, so that a broker that is slow to answer does not hide what is parked.
 type readings struct {
-	counts   *status.Cache[*counts]
-	lags     *status.Cache[[]status.Group]
-	failures *status.Cache[[]parking.Failure]
+	counts   shared[counts]
+	lags     shared[[]status.Group]
+	failures shared[[]parking.Failure]
 }
 
 type counts struct {
@@ -48,22 +48,13 @@ type counts struct {
 // readAfresh drops the readings, which may be too old to show a change.
 func (d *Dashboard) readAfresh() {
 	d.readings.Store(&readings{
-		counts:   cache(d.life, d.readCounts),
-		lags:     cache(d.life, d.readLags),
-		failures: cache(d.life, func(ctx context.Context) ([]parking.Failure, error) { return d.scope.failures(ctx, maxFailures) }),
+		counts:   share(d.life, d.readCounts),
+		lags:     share(d.life, d.readLags),
+		failures: share(d.life, func(ctx context.Context) ([]parking.Failure, error) { return d.scope.failures(ctx, maxFailures) }),
 	})
 }
 
-func cache[T any](life context.Context, read func(context.Context) (T, error)) *status.Cache[T] {
-	return status.NewCache(life, func(ctx context.Context) (T, error) {
-		ctx, cancel := context.WithTimeout(ctx, readTimeout)
-		defer cancel()
-		return read(ctx)
-	})
-}
-
-func (d *Dashboard) readCounts(ctx context.Context) (*counts, error) {
-	var c counts
+func (d *Dashboard) readCounts(ctx context.Context) (c counts, err error) {
 	sources, err := d.scope.sources(ctx)
 	if err == nil {
 		c.Outbox, err = d.scope.outbox(ctx, sources)
@@ -71,7 +62,7 @@ func (d *Dashboard) readCounts(ctx context.Context) (*counts, error) {
 	if err == nil {
 		c.Groups, err = d.scope.groups(ctx, sources)
 	}
-	return &c, err
+	return c, err
 }
 
 func (d *Dashboard) readLags(ctx context.Context) ([]status.Group, error) {
@@ -90,20 +81,20 @@ func (d *Dashboard) readLags(ctx context.Context) ([]status.Group, error) {
 }
 
 type overview struct {
-	*counts
+	counts
 	Failures []parking.Failure `json:"failures"`
 	// Lags is Groups as of another moment, with what the broker could tell.
 	Lags     []status.Group `json:"lags"`
 	LagError string         `json:"lag_error,omitempty"`
 }
 
-func (d *Dashboard) status(context.Context, *http.Request) (o overview, err error) {
+func (d *Dashboard) status(ctx context.Context, _ *http.Request) (o overview, err error) {
 	readings := d.readings.Load()
 	var failuresErr, lagErr error
 	var wg sync.WaitGroup
-	wg.Go(func() { o.counts, err = readings.counts.Get() })
-	wg.Go(func() { o.Failures, failuresErr = readings.failures.Get() })
-	wg.Go(func() { o.Lags, lagErr = readings.lags.Get() })
+	wg.Go(func() { o.counts, err = readings.counts.await(ctx) })
+	wg.Go(func() { o.Failures, failuresErr = readings.failures.await(ctx) })
+	wg.Go(func() { o.Lags, lagErr = readings.lags.latest() })
 	wg.Wait()
 	if lagErr != nil {
 		o.LagError = lagErr.Error()
