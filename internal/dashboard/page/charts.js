@@ -44,7 +44,7 @@ const plans = (relay) => [
     axis: logarithmic,
     format: duration,
     tick: duration,
-    idle: "No messages in this time",
+    idle: relay ? "No messages in this time" : "No messages, or another instance has the work",
   },
 ];
 

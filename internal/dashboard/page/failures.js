@@ -65,7 +65,8 @@ export function failures(all, chosen, choose) {
 
 /** @param {ParkedList | string | undefined} list or why there is none @param {string} chosen @param {(failure: string) => void} choose */
 export function parked(list, chosen, choose) {
-  if (typeof list !== "object") return [heading("Parked messages"), empty("Not read yet", list && line(list, 600))];
+  if (typeof list !== "object")
+    return [heading("Parked messages"), list ? empty("They could not be read", line(list, 600)) : empty("Not read yet")];
   const { messages, more } = list;
   const title = heading(
     chosen ? "Messages of this failure" : "Parked messages",
