@@ -10,6 +10,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -191,7 +192,11 @@ func TestARelaysDashboardWithLeastPrivilegeBehindAProxy(t *testing.T) {
 	relayURL, _ := s.leastPrivileged()
 	target, err := url.Parse(s.relay(append(listening, "--database", relayURL, "--max-attempts", "1")...).awaitLog("the active one").origin())
 	require.NoError(t, err)
-	proxy := httptest.NewServer(http.StripPrefix("/ops/relay", httputil.NewSingleHostReverseProxy(target)))
+	var ticketed atomic.Bool
+	proxy := httptest.NewServer(http.StripPrefix("/ops/relay", &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+		r.SetURL(target)
+		ticketed.CompareAndSwap(false, r.In.Header.Get("Onceward-Ticket") != "")
+	}}))
 	defer proxy.Close()
 	b.open(proxy.URL + "/ops/relay")
 	b.await(".figures", "Published0/s")
@@ -220,6 +225,7 @@ func TestARelaysDashboardWithLeastPrivilegeBehindAProxy(t *testing.T) {
 	s.AwaitCount(3, "onceward.discarded")
 	require.Len(t, s.topic.Records(), 1)
 	b.requireQuiet(proxy.URL + "/ops/relay")
+	require.True(t, ticketed.Load(), "a guesser behind this proxy would lock the page out")
 
 	b.open(s.relay(append(listening, "--database", relayURL)...).awaitLog("standing by").origin())
 	b.await("#notices", "This relay is standing by")
@@ -310,8 +316,8 @@ func TestTheDashboardWithHostileContentAndAnotherSite(t *testing.T) {
 	})
 	response, err := chromedp.RunResponse(b.ctx, chromedp.Click(chromedp.CSS("button")))
 	require.NoError(t, err)
-	require.EqualValues(t, http.StatusForbidden, response.Status)
 	require.Equal(t, 3, s.Count("onceward.parked"))
+	require.EqualValues(t, http.StatusForbidden, response.Status)
 }
 
 func TestTheDashboardSaysWhatIsDown(t *testing.T) {

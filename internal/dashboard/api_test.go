@@ -26,7 +26,7 @@ func TestNoSelectionMeansAll(t *testing.T) {
 		}
 	}
 	for _, path := range []string{"/api/parked?failure=", "/api/search", "/api/search?text=", "/api/search?key=*", "/api/search?key=MQ==&text=1"} {
-		call[refusal](f, http.StatusBadRequest, path, "")
+		require.NotEmpty(t, call[refusal](f, http.StatusBadRequest, path, "").Text)
 	}
 	require.Equal(t, 1, f.Count(dead))
 	require.Equal(t, 1, f.Count("onceward.parked"))
@@ -55,7 +55,7 @@ func TestAConsumerHasOnlyItsGroupAndTopics(t *testing.T) {
 	require.Len(t, call[found](f, http.StatusOK, "/api/search?text=k", "").Stories, 1)
 	for id, topic := range map[string]string{"3": "other", "4": "a"} {
 		require.Empty(t, call[found](f, http.StatusOK, "/api/search?text="+id, "").Stories)
-		call[refusal](f, http.StatusNotFound, "/api/content?id="+id+"&topic="+topic, "")
+		require.NotEmpty(t, call[refusal](f, http.StatusNotFound, "/api/content?id="+id+"&topic="+topic, "").Text)
 		for _, path := range []string{"/api/retry", "/api/discard"} {
 			require.Zero(t, call[changed](f, http.StatusOK, path, fmt.Sprintf(`{"id": %q, "topic": %q}`, id, topic)))
 		}
