@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"cmp"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"

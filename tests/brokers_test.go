@@ -2,6 +2,7 @@ package tests
 
 import (
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -161,3 +162,5 @@ func TestARestoredDatabaseCatchesUpWhereMessagesAreKept(t *testing.T) {
 		restored.awaitNumbers(20)
 	})
 }
+
+func (s *system) isPubSub() bool { return strings.HasPrefix(s.broker(), "redis+pubsub") }

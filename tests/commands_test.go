@@ -13,6 +13,7 @@ import (
 	"github.com/creack/pty"
 	"github.com/stretchr/testify/require"
 
+	"github.com/onceward/onceward/db"
 	"github.com/onceward/onceward/internal/process"
 	"github.com/onceward/onceward/internal/testenv"
 )
@@ -38,7 +39,7 @@ func TestThreeWaysToMigrate(t *testing.T) {
 		}
 
 		s.Do("DELETE FROM onceward.schema_version WHERE version_id > 1")
-		require.Equal(t, 1, run().awaitLog("needs version 5: run `"+name+" migrate`").exitCode())
+		require.Equal(t, 1, run().awaitLog(fmt.Sprintf("needs version %d: run `%s migrate`", db.Version, name)).exitCode())
 	}
 }
 

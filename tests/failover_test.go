@@ -72,20 +72,23 @@ func TestAKilledConsumersWorkMoves(t *testing.T) {
 	require.Zero(t, s.Count("effect WHERE attempt > 1"))
 }
 
+// get returns a page of a program that listens.
+func (p program) get(path string) string {
+	p.t.Helper()
+	address := regexp.MustCompile(`"address":"(.*?)"`).FindStringSubmatch(p.awaitLog(`"address"`).Output())[1]
+	response, err := http.Get("http://" + address + path)
+	require.NoError(p.t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	require.NoError(p.t, err)
+	return string(body)
+}
+
 // awaitHealth waits until a program that listens gives an answer to /readyz, and checks that it is alive.
 func (p program) awaitHealth(answer string) {
 	p.t.Helper()
-	address := regexp.MustCompile(`"address":"(.*?)"`).FindStringSubmatch(p.awaitLog(`"address"`).Output())[1]
-	get := func(path string) string {
-		response, err := http.Get("http://" + address + path)
-		require.NoError(p.t, err)
-		defer response.Body.Close()
-		body, err := io.ReadAll(response.Body)
-		require.NoError(p.t, err)
-		return string(body)
-	}
-	testenv.Eventually(p.t, "/readyz says "+answer, func() bool { return strings.Contains(get("/readyz"), answer) })
-	require.Equal(p.t, "ok\n", get("/healthz"))
+	testenv.Eventually(p.t, "/readyz says "+answer, func() bool { return strings.Contains(p.get("/readyz"), answer) })
+	require.Equal(p.t, "ok\n", p.get("/healthz"))
 }
 
 func TestHealthChecksShowAnOutageWhileItLasts(t *testing.T) {

@@ -202,9 +202,11 @@ type line struct {
 	Attempts                              int
 }
 
-func decode(t *testing.T, output string) (lines []line) {
+func decode(t *testing.T, output string) []line { return decodeAs[line](t, output) }
+
+func decodeAs[Line any](t *testing.T, output string) (lines []Line) {
 	for text := range strings.Lines(output) {
-		var l line
+		var l Line
 		require.NoError(t, json.Unmarshal([]byte(text), &l))
 		lines = append(lines, l)
 	}

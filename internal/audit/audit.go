@@ -117,7 +117,8 @@ func (r *reader) prepare(ctx context.Context) error {
 			t.unread = append(t.unread, hash(m.Headers.Get(broker.HeaderID)))
 			r.Progress.Add(1)
 		})
-		if t.opaque = errors.Is(err, broker.ErrUnsupported); err != nil && !t.opaque {
+		_, keeps := r.Broker.(broker.Log) // then it is no queue, and waiting would not settle anything
+		if t.opaque = errors.Is(err, broker.ErrUnsupported) && !keeps; err != nil && !t.opaque {
 			return fmt.Errorf("read what the group has yet to read of %s: %w", t.Topic, err)
 		}
 		slices.Sort(t.unread)
