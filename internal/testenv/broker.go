@@ -24,6 +24,8 @@ import (
 type Options struct {
 	// Settings are added to the server's configuration, in its own terms.
 	Settings map[string]string
+	// Plugins are enabled on a local RabbitMQ, and JVM are more options for a local RocketMQ's broker.
+	Plugins, JVM []string
 	// Proxied puts a proxy between the server and its URL.
 	Proxied bool
 	// Local rules out a container. Full gives a JVM the options of production.

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -64,7 +66,7 @@ func (r *RabbitMQ) start(ctx context.Context, o Options) error {
 	settings := map[string]string{"default_user": "test", "default_pass": "test", "log.console": "true", "log.console.level": "warning", "log.file": "false"}
 	if !docker {
 		settings["listeners.tcp.1"] = loopback(port)
-		return r.startLocal(ctx, configuration(settings, o.Settings))
+		return r.startLocal(ctx, configuration(settings, o.Settings), o.Plugins)
 	}
 
 	origin = " from the image " + rabbitMQImage() + ", through testcontainers"
@@ -91,7 +93,7 @@ func rabbitMQBin() (string, error) {
 }
 
 // startLocal gives the node a port mapper of its own. Erlang's would listen on every interface, and outlive it.
-func (r *RabbitMQ) startLocal(ctx context.Context, config []byte) error {
+func (r *RabbitMQ) startLocal(ctx context.Context, config []byte, plugins []string) error {
 	bin, err := rabbitMQBin()
 	if err != nil {
 		return err
@@ -102,7 +104,10 @@ func (r *RabbitMQ) startLocal(ctx context.Context, config []byte) error {
 	}
 	r.server = local
 	in := func(name string) string { return filepath.Join(local.dir, name) }
-	if err := os.WriteFile(in("rabbitmq.conf"), config, 0o600); err != nil {
+	if err := errors.Join(
+		os.WriteFile(in("rabbitmq.conf"), config, 0o600),
+		os.WriteFile(in("plugins"), []byte("["+strings.Join(plugins, ",")+"].\n"), 0o600),
+	); err != nil {
 		return err
 	}
 	ports, err := freePorts(2)

@@ -139,7 +139,7 @@ func (r *RocketMQ) startLocal(ctx context.Context, o Options, nameServerPort int
 		jvm = fullJVM
 	}
 	local.command = func() *exec.Cmd {
-		return command(jvm, "org.apache.rocketmq.broker.BrokerStartup", "-c", in("broker.conf"))
+		return command(slices.Concat(jvm, o.JVM), "org.apache.rocketmq.broker.BrokerStartup", "-c", in("broker.conf"))
 	}
 	r.tool = func(_ context.Context, args ...string) ([]byte, error) {
 		return command(quickJVM, slices.Concat([]string{"org.apache.rocketmq.tools.command.MQAdminStartup"}, args, []string{"-n", r.NameServer})...).CombinedOutput()
