@@ -20,7 +20,7 @@ import (
 func Open(url string, log *slog.Logger) (broker.Broker, error) {
 	scheme, _, hasScheme := strings.Cut(strings.ToLower(strings.TrimSpace(url)), "://")
 	switch {
-	case !hasScheme, scheme == "kafka":
+	case !hasScheme, scheme == "kafka", scheme == "kafka+tls", scheme == "kafkas":
 		return opened(kafka.Open(url, log))
 	case scheme == "amqp", scheme == "amqps":
 		return opened(rabbitmq.Open(url, log))
@@ -28,10 +28,10 @@ func Open(url string, log *slog.Logger) (broker.Broker, error) {
 		return opened(redisstream.Open(url, log))
 	case scheme == "redis+pubsub", scheme == "rediss+pubsub":
 		return opened(redispubsub.Open(url, log))
-	case scheme == "rocketmq":
+	case scheme == "rocketmq", scheme == "rocketmq+tls":
 		return opened(rocketmq.Open(url, log))
 	}
-	return nil, errors.New("the scheme is none of kafka://, amqp://, amqps://, redis://, rediss://, redis+pubsub://, rediss+pubsub:// and rocketmq://")
+	return nil, errors.New("the scheme is none of kafka://, kafka+tls://, amqp://, amqps://, redis://, rediss://, redis+pubsub://, rediss+pubsub://, rocketmq:// and rocketmq+tls://")
 }
 
 // opened keeps a nil pointer from becoming a broker that is not nil.

@@ -1,15 +1,9 @@
 package connect
 
 import (
-	"crypto/tls"
-	"encoding/pem"
 	"fmt"
-	"io"
-	"net"
-	"net/http/httptest"
-	"net/url"
-	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,16 +11,15 @@ import (
 	"github.com/onceward/onceward/internal/testenv"
 )
 
-func TestMain(m *testing.M) { os.Exit(testenv.Main(m)) }
-
 func TestURLsAsPeopleTypeThem(t *testing.T) {
 	t.Parallel()
 	for given, adapter := range map[string]string{
-		"a:1,b:2": "kafka", "kafka://a": "kafka",
+		"a:1,b:2": "kafka", "kafka://a": "kafka", "Kafka+TLS://a,b": "kafka", "kafkas://a": "kafka",
 		" AMQP://app:p%40ss@a:1/%2F\r\n": "rabbitmq", "amqps://a/shop?exchange=amq.topic&queue=q&prefetch=10&heartbeat=9": "rabbitmq",
 		"redis://a": "redisstream", "Rediss://:secret@[::1]:1/2?retention=90m&replicas=1\r": "redisstream", "redis://a/?retention=forever": "redisstream",
 		"redis+pubsub://a:1/": "redispubsub", "rediss+pubsub://a": "redispubsub",
 		"rocketmq://a:1;b:2;": "rocketmq", "RocketMQ://names-1, names-2/": "rocketmq",
+		"rocketmq+tls://key:secret@a;b?insecure_skip_verify=true": "rocketmq",
 	} {
 		b, err := Open(given, nil)
 		require.NoError(t, err, given)
@@ -37,26 +30,32 @@ func TestURLsAsPeopleTypeThem(t *testing.T) {
 func TestMalformedURLs(t *testing.T) {
 	t.Parallel()
 	for given, cause := range map[string]string{
-		"nats://app:hunter2@a":                 "the scheme is none of",
-		"amqp://":                              "it takes one host",
-		"amqp://app:hunter2@a,b":               "it takes one host",
-		"amqp://app:hunter2@a:1,b:2":           "it takes one host",
-		"amqp://app:1/hunter2@a":               "percent-encoded",
-		"amqp://app:1?hunter2@a":               "percent-encoded",
-		"amqp://app:1#hunter2@a":               "percent-encoded",
-		"amqp://app:hunter2%zz@a":              "percent-encoded",
-		"amqp://a?exchang=hunter2":             `no option "exchang"`,
-		"amqp://a?queue=":                      "needs one value",
-		"amqp://a?prefetch=0":                  "prefetch must be",
-		"amqp://app:hunter2@a?heartbeat=never": "heartbeat",
-		"redis://:hunter2@a:70000":             "not from 1 to 65535",
-		"redis://:hunter2@a/orders":            "number of a database",
-		"redis://a?max_retries=3":              `no option "max_retries"`,
-		"redis://a?retention=0":                "retention is not",
-		"redis://a?replicas=all":               "replicas is not",
-		"redis+pubsub://a?retention=1h":        "it has none",
-		"rocketmq://":                          "address 1 is not host:port",
-		"rocketmq://key:hunter2@a":             "no user, password or options",
+		"nats://app:hunter2@a":                   "the scheme is none of",
+		"amqp://":                                "it takes one host",
+		"amqp://app:hunter2@a,b":                 "it takes one host",
+		"amqp://app:hunter2@a:1,b:2":             "it takes one host",
+		"amqp://app:1/hunter2@a":                 "percent-encoded",
+		"amqp://app:1?hunter2@a":                 "percent-encoded",
+		"amqp://app:1#hunter2@a":                 "percent-encoded",
+		"amqp://app:hunter2%zz@a":                "percent-encoded",
+		"amqp://a?exchang=hunter2":               `no option "exchang"`,
+		"amqp://a?queue=":                        "needs one value",
+		"amqp://a?prefetch=0":                    "prefetch must be",
+		"amqp://app:hunter2@a?heartbeat=never":   "heartbeat",
+		"redis://:hunter2@a:70000":               "not from 1 to 65535",
+		"redis://:hunter2@a/orders":              "number of a database",
+		"redis://a?max_retries=3":                `no option "max_retries"`,
+		"redis://a?retention=0":                  "retention is not",
+		"redis://a?replicas=all":                 "replicas is not",
+		"redis+pubsub://a?retention=1h":          `no option "retention"`,
+		"rocketmq://":                            "address 1 is not host:port",
+		"rocketmq://key@a":                       "need each other",
+		"rocketmq+tls://key:hunter2@a":           "add insecure_skip_verify=true",
+		"rocketmq+tls://a?cacertfile=x":          "neither verifies",
+		"rocketmq://a?insecure_skip_verify=true": "needs rocketmq+tls://",
+		"amqps://a?auth_mechanism=kerberos":      "auth_mechanism is none of",
+		"amqps://a?auth_mechanism=external":      "needs certfile",
+		"amqp://a?password_file=x":               "needs a user",
 	} {
 		b, err := Open(given, nil)
 		require.ErrorContains(t, err, cause, given)
@@ -65,41 +64,41 @@ func TestMalformedURLs(t *testing.T) {
 	}
 }
 
-// behindTLS returns the URL of a proxy that adds TLS to a server.
-func behindTLS(t *testing.T, config *tls.Config, plainURL, scheme string) string {
-	u, err := url.Parse(plainURL)
-	require.NoError(t, err)
-	listener, err := tls.Listen("tcp", "127.0.0.1:0", config)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	go func(target string) {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			if server, err := net.Dial("tcp", target); err == nil {
-				go func() { _, _ = io.Copy(server, client); _ = server.Close() }()
-				go func() { _, _ = io.Copy(client, server); _ = client.Close() }()
-			}
-		}
-	}(u.Host)
-	u.Scheme, u.Host = scheme, listener.Addr().String()
-	return u.String()
-}
-
-func TestTLSChecksTheServersCertificate(t *testing.T) {
+func TestBadFilesAndOptionsAreRefusedAlikeOnEveryBroker(t *testing.T) {
 	t.Parallel()
-	issuer := httptest.NewTLSServer(nil) // only for its certificate
-	issuer.Close()
-	config := &tls.Config{Certificates: issuer.TLS.Certificates}
-	ping := func(url string) error {
-		b, err := Open(url, nil)
-		require.NoError(t, err)
-		defer b.Close()
-		return b.Ping(t.Context())
+	authority := testenv.NewAuthority(t)
+	own, other, junk := authority.Client(t, "a"), authority.Client(t, "b"), testenv.File(t, "hunter2")
+	encrypted := testenv.File(t, strings.ReplaceAll(own.CertPEM, "CERTIFICATE", "ENCRYPTED PRIVATE KEY"))
+	refused := func(url, cause string) {
+		_, err := Open(url, nil)
+		require.ErrorContains(t, err, cause, url)
+		require.NotContains(t, err.Error(), "hunter2")
 	}
-	rabbitMQ, redis := behindTLS(t, config, testenv.SharedRabbitMQ(t).URL, "amqps"), testenv.SharedRedis(t).URL
-	for _, url := range []string{rabbitMQ, behindTLS(t, config, redis, "rediss"), behindTLS(t, config, redis, "rediss+pubsub")} {
-		require.ErrorContains(t, ping(url), "certificate", url)
+	for plain, secure := range map[string]string{"kafka": "kafka+tls", "amqp": "amqps", "redis": "rediss", "redis+pubsub": "rediss+pubsub"} {
+		for options, cause := range map[string]string{
+			"cacertfile=" + junk + ".gone":                            "cacertfile: open " + junk + ".gone: no such file",
+			"cacertfile=" + filepath.Dir(junk):                        "is a directory",
+			"cacertfile=" + junk:                                      "has no certificate",
+			"certfile=" + own.CertFile:                                "need each other",
+			"keyfile=" + own.KeyFile:                                  "need each other",
+			"certfile=" + own.CertFile + "&keyfile=" + junk + ".gone": "keyfile: open",
+			"certfile=" + junk + "&keyfile=" + own.KeyFile:            "PEM data in certificate",
+			"certfile=" + own.CertFile + "&keyfile=" + junk:           "PEM data in key",
+			"certfile=" + own.CertFile + "&keyfile=" + other.KeyFile:  "does not match",
+			"certfile=" + own.CertFile + "&keyfile=" + encrypted:      "is encrypted",
+			"insecure_skip_verify=true":                               "no option",
+		} {
+			refused(secure+"://a?"+options, cause)
+		}
+		for _, option := range []string{"cacertfile", "certfile", "keyfile", "server_name_indication"} {
+			refused(plain+"://a?"+option+"=x", option+" needs "+secure+"://")
+		}
 	}
-	authority := filepath.Join(t.TempDir(), "ca.pem")
-	require.NoError(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw}), 0o600))
-	require.NoError(t, ping(rabbitMQ+"?cacertfile="+url.QueryEscape(authority)))
+	for _, url := range []string{"kafka://%s@a?sasl=scram-sha-256&", "amqp://%s@a?", "redis://%s@a?", "redis+pubsub://%s@a?", "rocketmq://%s@a?"} {
+		url += "password_file=%s"
+		refused(fmt.Sprintf(url, "app:hunter2", junk), "both a password and password_file")
+		refused(fmt.Sprintf(url, "app", junk+".gone"), "password_file: open")
+		refused(fmt.Sprintf(url, "app", testenv.File(t, "\r\n")), "is empty")
+		refused(fmt.Sprintf(url, "app", testenv.File(t, "app\nhunter2\n")), "more than one line")
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -20,8 +21,9 @@ const clientID = "onceward"
 
 // Broker is a Kafka cluster. It is safe for concurrent use.
 type Broker struct {
-	seeds []string
-	log   *slog.Logger
+	seeds  []string
+	access *access
+	log    *slog.Logger
 	// clientLog is shared by all clients, so that they share its rate limit.
 	clientLog *clientLogger
 
@@ -36,15 +38,22 @@ var (
 	_ broker.Log    = (*Broker)(nil)
 )
 
-// Open returns the cluster at url, which is kafka://host:port,host:port or the
-// bare list. It does not connect. A nil log means [slog.Default].
+// Open returns the cluster at url, which is kafka://user:password@host:port,host:port, kafka+tls:// or the
+// bare list, with the options that docs/security.md lists. It does not connect. A nil log means [slog.Default].
 func Open(url string, log *slog.Logger) (*Broker, error) {
-	seeds, err := address.List(url, "kafka", "9092")
+	log = cmp.Or(log, slog.Default())
+	b := &Broker{log: log, clientLog: &clientLogger{log: log}, missing: map[string]bool{}}
+	u, seeds, err := address.List(url, []string{"kafka", "kafka+tls", "kafkas"}, urlOptions, "9092")
+	if err == nil {
+		b.seeds, u.Scheme = seeds, strings.Replace(u.Scheme, "kafkas", "kafka+tls", 1)
+		b.access, err = parseAccess(u)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("malformed Kafka URL: %w; the form is kafka://host:port,host:port", err)
+	} else if err := b.access.check(); err != nil {
+		return nil, err
 	}
-	log = cmp.Or(log, slog.Default())
-	return &Broker{seeds: seeds, log: log, clientLog: &clientLogger{log: log}, missing: map[string]bool{}}, nil
+	return b, nil
 }
 
 // Ping returns an error unless one of the cluster's brokers answers.
@@ -68,7 +77,7 @@ func (b *Broker) Close() {
 }
 
 func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append([]kgo.Opt{
+	return kgo.NewClient(slices.Concat([]kgo.Opt{
 		kgo.SeedBrokers(b.seeds...),
 		kgo.ClientID(clientID),
 		kgo.WithLogger(b.clientLog),
@@ -76,5 +85,5 @@ func (b *Broker) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
 		// Notice new topics, partitions and leaders sooner than after 5 s to 5 min.
 		kgo.MetadataMinAge(time.Second),
 		kgo.MetadataMaxAge(30 * time.Second),
-	}, opts...)...)
+	}, b.access.clientOptions(), opts)...)
 }

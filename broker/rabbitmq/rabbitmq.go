@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/url"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/onceward/onceward/broker"
 	"github.com/onceward/onceward/broker/internal/address"
 	"github.com/onceward/onceward/broker/internal/feed"
+	"github.com/onceward/onceward/broker/internal/secure"
 )
 
 const (
@@ -31,9 +34,10 @@ var errLongTopic = fmt.Errorf("%w: its name takes more than %d bytes", broker.Er
 
 // Broker is a virtual host of RabbitMQ. It is safe for concurrent use.
 type Broker struct {
-	url, host string
-	exchange  string
-	queue     string // one that exists already, if any
+	url      url.URL
+	access   secure.Access
+	exchange string
+	queue    string // one that exists already, if any
 	// prefetch never changes. A reader that took only some of the requeued messages would return them behind the rest.
 	prefetch int
 	log      *slog.Logger
@@ -50,6 +54,8 @@ func Open(url string, log *slog.Logger) (*Broker, error) {
 	b, err := parse(url)
 	if err != nil {
 		return nil, fmt.Errorf("malformed RabbitMQ URL: %w; the form is amqp://user:password@host:port/vhost", err)
+	} else if err := b.access.Check(); err != nil {
+		return nil, err
 	}
 	b.log = cmp.Or(log, slog.Default())
 	return b, nil
@@ -57,19 +63,30 @@ func Open(url string, log *slog.Logger) (*Broker, error) {
 
 func parse(url string) (*Broker, error) {
 	u, err := address.One(url, []string{"amqp", "amqps"},
-		[]string{"exchange", "queue", "prefetch", "heartbeat", "cacertfile", "certfile", "keyfile", "server_name_indication", "auth_mechanism"})
+		append([]string{"exchange", "queue", "prefetch", "heartbeat", "auth_mechanism"}, secure.Options...))
 	if err != nil {
 		return nil, err
 	}
 	options := u.Query()
-	b := &Broker{url: u.String(), host: u.Host, exchange: cmp.Or(options.Get("exchange"), "onceward"), queue: options.Get("queue")}
+	b := &Broker{url: *u, exchange: cmp.Or(options.Get("exchange"), "onceward"), queue: options.Get("queue")}
 	if len(b.exchange) > maxName || len(b.queue) > maxName {
 		return nil, fmt.Errorf("the name of an exchange or a queue may take %d bytes", maxName)
 	}
 	if b.prefetch, err = strconv.Atoi(cmp.Or(options.Get("prefetch"), "4000")); err != nil || b.prefetch < 1 || b.prefetch > 65535 {
 		return nil, errors.New("prefetch must be from 1 to 65535")
 	}
-	_, err = amqp.ParseURI(b.url)
+	if b.access, err = secure.Parse(u, "amqps"); err != nil {
+		return nil, err
+	}
+	switch mechanism := strings.ToLower(cmp.Or(options.Get("auth_mechanism"), "plain")); {
+	case mechanism != "plain" && mechanism != "amqplain" && mechanism != "external":
+		return nil, errors.New("auth_mechanism is none of plain, amqplain and external")
+	case mechanism == "external" && (!options.Has("certfile") || b.access.Password.Given()):
+		return nil, errors.New("auth_mechanism=external needs certfile and keyfile, and takes no password")
+	case options.Has("password_file") && b.access.User == "":
+		return nil, errors.New("password_file needs a user")
+	}
+	_, err = amqp.ParseURI(u.String())
 	return b, err
 }
 
@@ -96,14 +113,28 @@ type connection struct {
 }
 
 func (b *Broker) dial(ctx context.Context) (c *connection, err error) {
+	target := b.url
+	if b.access.Password.Given() {
+		password, err := b.access.Password.Read()
+		if err != nil {
+			return nil, err
+		}
+		target.User = url.UserPassword(b.access.User, password)
+	}
+	tlsConfig, err := b.access.TLS.Config()
+	if err != nil {
+		return nil, err
+	}
+
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	c = new(connection)
 	connected := func() bool { return true }
-	c.Connection, err = amqp.DialConfig(b.url, amqp.Config{
-		Heartbeat:  heartbeat,
-		FrameSize:  amqp.FrameSizeUnlimited, // so the server's limit holds
-		Properties: amqp.Table{"product": "Onceward", "connection_name": "onceward"},
+	c.Connection, err = amqp.DialConfig(target.String(), amqp.Config{
+		TLSClientConfig: tlsConfig,
+		Heartbeat:       heartbeat,
+		FrameSize:       amqp.FrameSizeUnlimited, // so the server's limit holds
+		Properties:      amqp.Table{"product": "Onceward", "connection_name": "onceward"},
 		Dial: func(network, addr string) (_ net.Conn, err error) {
 			if c.socket, err = new(net.Dialer).DialContext(ctx, network, addr); err == nil {
 				connected = context.AfterFunc(ctx, c.abort)
@@ -115,7 +146,7 @@ func (b *Broker) dial(ctx context.Context) (c *connection, err error) {
 		err = ctx.Err()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach RabbitMQ at %s: %w", b.host, err)
+		return nil, fmt.Errorf("cannot reach RabbitMQ at %s: %w", b.url.Host, err)
 	}
 	return c, nil
 }

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/onceward/onceward/broker/internal/address"
 	"github.com/onceward/onceward/broker/internal/fields"
 	"github.com/onceward/onceward/broker/internal/redisconn"
+	"github.com/onceward/onceward/broker/internal/secure"
 )
 
 // Broker is one Redis server. It is safe for concurrent use.
@@ -30,16 +30,17 @@ type Broker struct {
 var _ broker.Broker = (*Broker)(nil)
 
 // Open returns the server at url, which is redis+pubsub://user:password@host:port or
-// rediss+pubsub://. It does not connect. A nil log means [slog.Default].
+// rediss+pubsub://, with the options that docs/security.md lists. It does not connect. A nil log means [slog.Default].
 func Open(url string, log *slog.Logger) (*Broker, error) {
 	b := &Broker{log: cmp.Or(log, slog.Default())}
-	u, err := address.One(url, []string{"redis+pubsub", "rediss+pubsub"}, nil)
+	u, err := address.One(url, []string{"redis+pubsub", "rediss+pubsub"}, secure.Options)
 	if err == nil {
-		u.Scheme = strings.TrimSuffix(u.Scheme, "+pubsub")
-		b.server, err = redisconn.New(*u)
+		b.server, err = redisconn.New(*u, "rediss+pubsub")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("malformed Redis Pub/Sub URL: %w; the form is redis+pubsub://user:password@host:port", err)
+	} else if err := b.server.Check(); err != nil {
+		return nil, err
 	}
 	b.producer.Server, b.producer.Send = b.server, send
 	return b, nil

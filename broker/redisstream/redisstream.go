@@ -13,6 +13,7 @@ import (
 	"github.com/onceward/onceward/broker"
 	"github.com/onceward/onceward/broker/internal/address"
 	"github.com/onceward/onceward/broker/internal/redisconn"
+	"github.com/onceward/onceward/broker/internal/secure"
 )
 
 // Broker is a database of one Redis server. It is safe for concurrent use.
@@ -40,6 +41,8 @@ func Open(url string, log *slog.Logger) (*Broker, error) {
 	b, err := parse(url)
 	if err != nil {
 		return nil, fmt.Errorf("malformed Redis URL: %w; the form is redis://user:password@host:port/database", err)
+	} else if err := b.server.Check(); err != nil {
+		return nil, err
 	}
 	b.log, b.trimmedAt = cmp.Or(log, slog.Default()), map[string]time.Time{}
 	b.producer.Server, b.producer.Send = b.server, b.send
@@ -47,7 +50,7 @@ func Open(url string, log *slog.Logger) (*Broker, error) {
 }
 
 func parse(url string) (*Broker, error) {
-	u, err := address.One(url, []string{"redis", "rediss"}, []string{"retention", "replicas"})
+	u, err := address.One(url, []string{"redis", "rediss"}, append([]string{"retention", "replicas"}, secure.Options...))
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +63,7 @@ func parse(url string) (*Broker, error) {
 			return nil, errors.New("retention is not a duration above zero (90m, 168h) or forever")
 		}
 	}
-	b.server, err = redisconn.New(*u)
+	b.server, err = redisconn.New(*u, "rediss")
 	return b, err
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -55,10 +56,15 @@ const visitorPrefix = "onceward-visitor-"
 
 // join returns a member that knows its roster. The topic must exist.
 func (b *Broker) join(ctx context.Context, group, topic, prefix string) (_ *member, err error) {
+	credentials, err := b.credentials()
+	if err != nil {
+		return nil, err
+	}
 	m := &member{topic: topic, changed: feed.NewSignal()}
 	// By default two processes with the same address and process id, as in containers, would take the same half of the queues.
 	m.client, err = client.NewPullConsumer(consumer.WithNsResolver(b.resolver()), consumer.WithGroupName(groupName(group)),
-		consumer.WithInstance(prefix+rand.Text()), consumer.WithStrategy(m.allocate))
+		consumer.WithInstance(prefix+rand.Text()), consumer.WithStrategy(m.allocate),
+		consumer.WithCredentials(credentials), alone(consumer.WithTls(b.access.TLS != nil)))
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +85,7 @@ func (b *Broker) join(ctx context.Context, group, topic, prefix string) (_ *memb
 	case <-m.changed:
 		return m, nil
 	case <-time.After(admissionTimeout):
-		err = errors.New("no broker lists the group's members: it is down, or the group is missing or forbidden")
+		err = errors.New("no broker lists the group's members: it is down, it refuses the account, or the group is missing or forbidden")
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
@@ -112,6 +118,9 @@ func (m *member) leave() { _ = m.client.Shutdown() }
 // search returns the number in a queue of the first message stored at or after a time in milliseconds.
 func (m *member) search(ctx context.Context, queue primitive.MessageQueue, milli int64) (int64, error) {
 	number, err := await(ctx, func() (int64, error) { return m.client.OffsetForTimestamp(&queue, milli) })
+	if _, refused := errors.AsType[*strconv.NumError](err); refused { // the client reads a refusal as an empty offset
+		err = errors.New("it refuses the account, or the topic is forbidden")
+	}
 	if err != nil {
 		return 0, fmt.Errorf("ask the broker %s for an offset: %w", queue.BrokerName, err)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -150,10 +151,15 @@ type producer struct {
 }
 
 func (b *Broker) newProducer() (p *producer, err error) {
+	credentials, err := b.credentials()
+	if err != nil {
+		return nil, err
+	}
 	p = &producer{routes: map[string][]*primitive.MessageQueue{}}
 	p.client, err = client.NewProducer(
 		producers.WithNsResolver(b.resolver()), producers.WithGroupName("onceward"), producers.WithInstanceName("onceward-"+rand.Text()),
 		producers.WithQueueSelector(p), producers.WithRetry(0), producers.WithSendMsgTimeout(sendTimeout),
+		producers.WithCredentials(credentials), alone(producers.WithTls(b.access.TLS != nil)),
 	)
 	if err != nil {
 		return nil, err
@@ -211,10 +217,15 @@ func (p *producer) send(ctx context.Context, queue *primitive.MessageQueue, msgs
 	return nil
 }
 
+// accountRefused matches the refusals that share a forbidden topic's code, and say nothing of the topic.
+var accountRefused = regexp.MustCompile(`CODE: 16, DESC: (check signature failed|username cannot be null|User:.* is (not found|disabled))`)
+
 // classify gives an error of the client its class in the package broker. The broker's code comes only as text.
 func classify(err error) error {
 	const messageIllegal, noPermission, topicNotExist = "CODE: 13,", "CODE: 16,", "CODE: 17,"
 	switch text := err.Error(); {
+	case accountRefused.MatchString(text):
+		return fmt.Errorf("RocketMQ refuses the access key or the secret key: %w", err)
 	case strings.Contains(text, messageIllegal):
 		return fmt.Errorf("%w: %w", broker.ErrRefused, err)
 	case strings.Contains(text, noPermission), strings.Contains(text, topicNotExist):

@@ -19,11 +19,13 @@ import (
 
 	"github.com/onceward/onceward/broker"
 	"github.com/onceward/onceward/broker/internal/address"
+	"github.com/onceward/onceward/broker/internal/secure"
 )
 
 // Broker is the brokers that some name servers know. It is safe for concurrent use.
 type Broker struct {
 	nameServers []string
+	access      secure.Access
 	log         *slog.Logger
 
 	adminMu sync.Mutex
@@ -41,15 +43,21 @@ var (
 	_ broker.Log    = (*Broker)(nil)
 )
 
-// Open returns the brokers of the name servers at url, which is
-// rocketmq://host:port,host:port. It does not connect. A nil log means [slog.Default].
+// Open returns the brokers of the name servers at url, which is rocketmq://key:secret@host:port,host:port or
+// rocketmq+tls://, with the options that docs/security.md lists. It does not connect. A nil log means [slog.Default].
 func Open(url string, log *slog.Logger) (*Broker, error) {
-	nameServers, err := address.List(url, "rocketmq", "9876")
+	u, nameServers, err := address.List(url, []string{"rocketmq", tlsScheme}, urlOptions, "9876")
+	b := &Broker{nameServers: nameServers, log: cmp.Or(log, slog.Default()), queueCounts: map[string]map[string]int{}}
+	if err == nil {
+		b.access, err = parseAccess(u)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("malformed RocketMQ URL: %w; the form is rocketmq://host:port,host:port, of the name servers", err)
+	} else if err := b.access.Check(); err != nil {
+		return nil, err
 	}
 	silenceClient()
-	return &Broker{nameServers: nameServers, log: cmp.Or(log, slog.Default()), queueCounts: map[string]map[string]int{}}, nil
+	return b, nil
 }
 
 // silenceClient stops several lines a second on standard error. What matters also comes back as an error.
@@ -114,7 +122,8 @@ func (b *Broker) adminClient() (admin.Admin, error) {
 	b.adminMu.Lock()
 	defer b.adminMu.Unlock()
 	if b.admin == nil {
-		client, err := admin.NewAdmin(admin.WithResolver(b.resolver()))
+		// It asks only name servers, which know no accounts.
+		client, err := admin.NewAdmin(admin.WithResolver(b.resolver()), alone(admin.WithTls(b.access.TLS != nil)))
 		if err != nil {
 			return nil, err
 		}

@@ -13,23 +13,29 @@ import (
 	"strings"
 )
 
-// List returns the addresses in scheme://host:port,host:port, or in the bare list.
-func List(raw, scheme, defaultPort string) ([]string, error) {
-	list := strings.TrimSpace(raw)
-	if strings.ContainsAny(list, "@?#") {
-		return nil, errors.New("it takes no user, password or options")
+// List reads scheme://user:password@host:port,host:port?options, as [One] does. It returns
+// the URL, whose host means nothing, and the addresses. Without a scheme, it has the first.
+func List(raw string, schemes, options []string, defaultPort string) (*url.URL, []string, error) {
+	scheme, rest, ok := strings.Cut(strings.TrimSpace(raw), "://")
+	if !ok {
+		scheme, rest = schemes[0], scheme
 	}
-	if given, rest, ok := strings.Cut(list, "://"); ok {
-		if !strings.EqualFold(given, scheme) {
-			return nil, fmt.Errorf("the scheme %q is not supported", given)
-		}
-		list = rest
+	// net/url takes only one host, so it gets a stand-in for the list.
+	end := strings.IndexAny(rest+"?", "?#")
+	start := strings.LastIndex(rest[:end], "@") + 1
+	u, err := parse(scheme+"://"+rest[:start]+"list"+rest[end:], schemes, options)
+	if err != nil {
+		return nil, nil, err
 	}
+	addrs, err := split(rest[start:end], defaultPort)
+	return u, addrs, err
+}
 
+func split(list, defaultPort string) ([]string, error) {
 	var addrs []string
 	// RocketMQ's own settings separate addresses with semicolons.
 	for entry := range strings.SplitSeq(strings.TrimRight(strings.ReplaceAll(list, ";", ","), "/,"), ",") {
-		address, err := url.Parse(scheme + "://" + strings.TrimSpace(entry))
+		address, err := url.Parse("//" + strings.TrimSpace(entry))
 		if err != nil || address.Hostname() == "" || address.Path != "" {
 			return nil, fmt.Errorf("address %d is not host:port", len(addrs)+1)
 		}
@@ -49,24 +55,36 @@ func validPort(port string) bool {
 
 // One reads the URL of one server. It must have one of schemes, and no option but those given.
 func One(raw string, schemes, options []string) (*url.URL, error) {
-	u, err := url.Parse(strings.TrimSpace(raw))
-	if err != nil || strings.Contains(u.Path+u.RawQuery, "@") || u.Fragment != "" {
-		return nil, errors.New("it takes one host, and a user or password must have @ : / ? # % and spaces percent-encoded")
-	}
-	given, err := url.ParseQuery(u.RawQuery)
+	u, err := parse(strings.TrimSpace(raw), schemes, options)
 	switch {
-	case !slices.Contains(schemes, u.Scheme):
-		return nil, fmt.Errorf("it must start with %s://", strings.Join(schemes, ":// or "))
+	case errors.Is(err, errEncoding):
+		return nil, fmt.Errorf("it takes one host, and %w", err)
+	case err != nil:
+		return nil, err
 	case u.Hostname() == "" || strings.Contains(u.Host, ","):
 		return nil, errors.New("it takes one host")
 	case u.Port() != "" && !validPort(u.Port()):
 		return nil, errors.New("the port is not from 1 to 65535")
-	case err != nil:
+	}
+	return u, nil
+}
+
+var errEncoding = errors.New("a user or password must have @ : / ? # % and spaces percent-encoded, and an option @ # % & + and ;")
+
+func parse(raw string, schemes, options []string) (*url.URL, error) {
+	u, err := url.Parse(raw)
+	if err != nil || strings.Contains(u.Path+u.RawQuery, "@") || u.Fragment != "" {
+		return nil, errEncoding
+	} else if !slices.Contains(schemes, u.Scheme) || u.Opaque != "" {
+		return nil, fmt.Errorf("it must start with %s://", strings.Join(schemes, ":// or "))
+	}
+	given, err := url.ParseQuery(u.RawQuery)
+	if err != nil {
 		return nil, errors.New("its options are not name=value&name=value")
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		if !slices.Contains(options, name) {
-			return nil, fmt.Errorf("it has no option %q (it has %s)", name, cmp.Or(strings.Join(options, ", "), "none"))
+			return nil, fmt.Errorf("it has no option %q (it has %s)", name, strings.Join(options, ", "))
 		} else if len(given[name]) > 1 || given.Get(name) == "" {
 			return nil, fmt.Errorf("the option %s needs one value", name)
 		}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"time"
 
@@ -13,17 +14,25 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/onceward/onceward/broker"
+	"github.com/onceward/onceward/broker/internal/secure"
 )
 
 // Timeout is how long Redis may take to answer.
 const Timeout = 5 * time.Second
 
 // Server is the way to one Redis server.
-type Server struct{ options redis.Options }
+type Server struct {
+	options redis.Options
+	access  secure.Access
+}
 
-// New returns the server at u, whose scheme is redis or rediss. It ignores u's options.
-func New(u url.URL) (Server, error) {
-	u.RawQuery = ""
+// New returns the server at u, whose scheme with TLS is tlsScheme. Of u's options, it reads [secure.Options].
+func New(u url.URL, tlsScheme string) (Server, error) {
+	access, err := secure.Parse(&u, tlsScheme)
+	if err != nil {
+		return Server{}, err
+	}
+	u.Scheme, u.User, u.RawQuery = "redis", nil, "" // the rest is up to access
 	options, err := redis.ParseURL(u.String())
 	if err != nil || options.DB < 0 {
 		return Server{}, errors.New("its path is not the number of a database")
@@ -33,8 +42,22 @@ func New(u url.URL) (Server, error) {
 	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = Timeout, Timeout, Timeout
 	options.Protocol, options.DisableIdentity = 2, true
 	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
-	return Server{*options}, nil
+	options.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		config, err := access.TLS.Config()
+		if err != nil {
+			return nil, err
+		}
+		return redis.NewDialer(&redis.Options{DialTimeout: Timeout, TLSConfig: config})(ctx, network, addr)
+	}
+	options.CredentialsProviderContext = func(context.Context) (user, password string, err error) {
+		password, err = access.Password.Read()
+		return access.User, password, err
+	}
+	return Server{*options, access}, nil
 }
+
+// Check is [secure.Access.Check].
+func (s Server) Check() error { return s.access.Check() }
 
 // Client returns a new client, for the caller to close. That also ends the calls
 // under way, which a context does not.
