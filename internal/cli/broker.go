@@ -10,7 +10,7 @@ import (
 )
 
 type brokerFlag struct {
-	Broker     string `help:"Broker URL: kafka://, amqp://, redis://, redis+pubsub:// or rocketmq://." placeholder:"URL" required:""`
+	Broker     string `help:"Broker URL: kafka://, amqp://, redis://, redis+pubsub:// or rocketmq://. With TLS: kafka+tls://, amqps://, rediss://, rediss+pubsub:// or rocketmq+tls://." placeholder:"URL" required:""`
 	BrokerFile string `help:"A file that holds --broker." placeholder:"PATH"`
 }
 
