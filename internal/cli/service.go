@@ -118,5 +118,8 @@ func (f *serviceFlags) prepareDatabase(ctx context.Context, env *environment, po
 // awaitBroker waits for as long as it takes, and says why. An outbox is there
 // for the times when the broker is down, so that is no reason to exit.
 func (s service) awaitBroker(ctx context.Context) error {
+	loop := s.health.Watch(reach.Loop)
+	defer loop.Close()
+	loop.Report(errors.New("it has yet to answer"))
 	return retry.Forever(ctx, s.log, func() error { return reach.Ping(ctx, s.broker) })
 }

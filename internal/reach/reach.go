@@ -10,6 +10,9 @@ import (
 	"github.com/onceward/onceward/internal/retry"
 )
 
+// Loop is what a health check calls this.
+const Loop = "reaching the broker"
+
 // Pinger is a broker that can be asked whether it is there.
 type Pinger interface {
 	Ping(ctx context.Context) error
@@ -27,7 +30,7 @@ func Watch(monitor *health.Monitor, broker Pinger) (stop func()) {
 	if monitor == nil || broker == nil {
 		return func() {}
 	}
-	loop := monitor.Watch("reaching the broker")
+	loop := monitor.Watch(Loop)
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	wg.Go(func() {
