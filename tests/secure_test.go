@@ -120,6 +120,11 @@ func (s *system) requireDelivery(relayURL, consumerURL string) {
 		requireNoSecret(s.t, p.Output())
 		require.NotContains(s.t, p.Output(), `"ERROR"`)
 	}
+	// The consumer's account is also enough to look.
+	for _, args := range [][]string{{"status"}, {"doctor"}, {"audit", "--producer-database", s.URL}} {
+		output, log := s.operate(0, "consumer", args[0], append(args[1:], "--broker", consumerURL)...)
+		requireNoSecret(s.t, output+log)
+	}
 }
 
 // requireRecovery starts both programs with the wrong password in a file, sees them say why they wait, and mends the file.

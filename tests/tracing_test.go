@@ -146,7 +146,7 @@ func TestOneTraceRunsFromEnqueueIntoAGoHandler(t *testing.T) {
 	work := func(ctx context.Context) error {
 		_, own := provider.Tracer("billing").Start(ctx, "charge")
 		own.End()
-		return nil
+		return ctx.Err()
 	}
 	for i, c := range []inbox.Consumer{
 		{Handler: func(ctx context.Context, _ pgx.Tx, _ inbox.Message) error { return work(ctx) }},

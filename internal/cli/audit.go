@@ -47,7 +47,7 @@ func (c *auditCommand) Run(ctx context.Context, env *environment) error {
 				return err
 			}
 			summary, err := a.Run(ctx, func(f audit.Finding) error {
-				text := f.Name.String() + " published_at=" + stamp(f.PublishedAt)
+				text := f.String() + " published_at=" + stamp(f.PublishedAt)
 				if f.Superseded {
 					text += " superseded"
 				}

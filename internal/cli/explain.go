@@ -134,7 +134,7 @@ func storyText(story *explain.Story) string {
 		}
 		events = append(events, []string{stamp(e.At), what})
 	}
-	text := story.Name.String() + table(events)
+	text := story.String() + table(events)
 	for _, s := range story.Standings {
 		who := "relay"
 		if s.Group != "" {

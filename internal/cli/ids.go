@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+	"golang.org/x/text/transform"
 
 	"github.com/onceward/onceward/internal/shown"
 )
@@ -45,10 +46,10 @@ func outboxIDs(args []string, input io.Reader) (ids []string, err error) {
 }
 
 func eachID(input io.Reader, each func(string) error) error {
-	lines := bufio.NewScanner(input)
+	lines := bufio.NewScanner(transform.NewReader(input, asSaved()))
 	lines.Buffer(nil, maxLine)
 	for n := 1; lines.Scan(); n++ {
-		line := strings.TrimSpace(strings.TrimPrefix(lines.Text(), "\uFEFF"))
+		line := strings.TrimSpace(lines.Text())
 		if line == "" {
 			continue
 		}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/alecthomas/kong"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // fromFile gives a flag the contents of the file that its companion names, as --database-file
@@ -21,17 +23,23 @@ func fromFile(ctx *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
 			break
 		}
 		contents, err := os.ReadFile(path)
+		if err == nil {
+			contents, _, err = transform.Bytes(asSaved(), contents)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("--%s: %w", companion.Name, err)
 		}
-		secret := strings.TrimSpace(strings.TrimPrefix(string(contents), "\uFEFF"))
+		secret := strings.TrimSpace(string(contents))
 		if secret == "" || strings.ContainsAny(secret, "\n\x00") {
-			return nil, fmt.Errorf("--%s: %s must hold one line of UTF-8", companion.Name, path)
+			return nil, fmt.Errorf("--%s: %s must hold one line of text", companion.Name, path)
 		}
 		return secret, nil
 	}
 	return nil, nil
 }
+
+// asSaved heeds and drops a byte order mark, which editors and shells on Windows add unasked.
+func asSaved() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
 
 // The parser quotes arguments that it does not expect, and one may be a misplaced URL.
 var secrets = regexp.MustCompile(`(://[^:/]*:).*(@)|(?i)(password\s*=\s*).*`)

@@ -2,6 +2,7 @@
 package meter
 
 import (
+	"strings"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -44,6 +45,7 @@ func NewSet(prefix string, labels prometheus.Labels, monitor *health.Monitor, re
 }
 
 func (s *Set) label(topic string) string {
+	topic = strings.ToValidUTF8(topic, "\uFFFD") // or Prometheus would panic before Run could refuse it
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.topics[topic] && len(s.topics) >= MaxTopics {
@@ -90,7 +92,10 @@ func (s *Set) Latency(help string) prometheus.Observer {
 }
 
 // Gauge is a value that is read at each scrape.
-type Gauge struct{ desc *prometheus.Desc }
+type Gauge struct {
+	desc    *prometheus.Desc
+	byTopic bool
+}
 
 // Gauge adds a gauge without labels.
 func (s *Set) Gauge(name, help string) *Gauge { return s.gauge(name, help) }
@@ -99,7 +104,7 @@ func (s *Set) Gauge(name, help string) *Gauge { return s.gauge(name, help) }
 func (s *Set) TopicGauge(name, help string) *Gauge { return s.gauge(name, help, "topic") }
 
 func (s *Set) gauge(name, help string, labels ...string) *Gauge {
-	g := &Gauge{prometheus.NewDesc(s.prefix+name, help, labels, s.labels)}
+	g := &Gauge{prometheus.NewDesc(s.prefix+name, help, labels, s.labels), len(labels) > 0}
 	s.gauges = append(s.gauges, g)
 	return g
 }
@@ -161,7 +166,7 @@ func (s *Set) Collect(metrics chan<- prometheus.Metric) {
 	s.read(r)
 	for at, value := range r.values {
 		var labels []string
-		if at.topic != "" {
+		if at.gauge.byTopic {
 			labels = append(labels, at.topic)
 		}
 		metrics <- prometheus.MustNewConstMetric(at.gauge.desc, prometheus.GaugeValue, value, labels...)
