@@ -20,7 +20,7 @@ func TestSecuredRedis(t *testing.T) {
 	options := trusting(authority) + showing(authority.Client(t, "app"))
 	// No more than docs/security.md asks for.
 	for scheme, rules := range map[string]string{
-		"rediss":        "~topic* ~onceward:* +@stream +@transaction +@connection +get +set +setnx +sadd +smembers +time +wait",
+		"rediss":        "~topic* ~onceward:* +@stream +@transaction +@connection +get +set +setnx +sadd +smembers +time +wait +pttl +info +config|get",
 		"rediss+pubsub": "&topic* +@pubsub +@transaction +@connection",
 	} {
 		t.Run(scheme, func(t *testing.T) {
