@@ -7,8 +7,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -175,21 +173,10 @@ func TestAConsumersDashboard(t *testing.T) {
 	require.LessOrEqual(t, evaluate[int](b, "document.documentElement.scrollWidth"), 360)
 }
 
-// leastPrivileged returns the URLs of roles that have only the documented grants.
-func (s *system) leastPrivileged() (relayURL, consumerURL string) {
-	manual, err := os.ReadFile("../docs/operations.md")
-	require.NoError(s.t, err)
-	relay, consumer := s.NewRole(), s.NewRole()
-	roles := strings.NewReplacer("my_relay", relay.Role, "my_consumer", consumer.Role)
-	s.Do(roles.Replace(strings.Join(regexp.MustCompile(`(?m)^GRANT [^;]*;`).FindAllString(string(manual), -1), "\n")))
-	s.Do(roles.Replace("GRANT SELECT ON onceward.discarded TO my_consumer; GRANT INSERT ON effect TO my_consumer; GRANT USAGE ON effect_seq_seq TO my_consumer"))
-	return relay.URL, consumer.URL
-}
-
 func TestARelaysDashboardWithLeastPrivilegeBehindAProxy(t *testing.T) {
 	t.Parallel()
 	s, b := newSystem(t, smallTopic(t)), newBrowser(t)
-	relayURL, _ := s.leastPrivileged()
+	relayURL := s.documentedRoles().relay.URL
 	target, err := url.Parse(s.relay(append(listening, "--database", relayURL, "--max-attempts", "1")...).awaitLog("the active one").origin())
 	require.NoError(t, err)
 	var ticketed atomic.Bool
@@ -247,8 +234,7 @@ func TestTheDashboardWithHostileContentAndAnotherSite(t *testing.T) {
 	s.topic.Produce(marked, testenv.Record("binary", "\xff\x00", "\xff\x00PNG"),
 		testenv.Record("exact", "exact", `{"n":12345678901234567890.10,"n":[ ],"nul":"\u0000"}`),
 		testenv.Record("large", "large", large))
-	_, consumerURL := s.leastPrivileged()
-	consumer := s.started(append(listening, "--database", consumerURL, "--max-attempts", "1")...)
+	consumer := s.started(append(listening, "--database", s.documentedRoles().consumer.URL, "--max-attempts", "1")...)
 	s.AwaitCount(4, deadHolds)
 	origin := consumer.origin()
 	b.open(origin)
