@@ -12,7 +12,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/relay and bin/consumer
-	CGO_ENABLED=0 go build -o bin/ ./cmd/...
+	CGO_ENABLED=0 go build -buildvcs=auto -o bin/ ./cmd/...
 
 demo: build ## Send 10,000 orders through both, killing each on the way
 	CGO_ENABLED=0 go build -o bin/ ./internal/demo

@@ -77,12 +77,6 @@ func (d *Dashboard) content(ctx context.Context, r *http.Request) (*explain.Cont
 	if err != nil {
 		return nil, err
 	}
-	// A group's parked copy comes first, since a retry applies that. With a reused id, the outbox has another message.
-	if !d.scope.isRelay() {
-		if parked, err := (explain.Sources{Inbox: sources.Inbox, Group: sources.Group}).Content(ctx, story); parked != nil || err != nil {
-			return parked, err
-		}
-	}
 	return sources.Content(ctx, story)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -27,7 +28,7 @@ type Header struct {
 const (
 	selectContent = `
 SELECT coalesce(payload_bytes, convert_to(payload::text, 'UTF8')),
-    (SELECT json_agg(json_build_object('name', h.key, 'value', h.value)) FROM jsonb_each_text(nullif(headers, 'null')) h)
+    (SELECT coalesce(json_agg(json_build_object('name', h.key, 'value', h.value)), '[]') FROM jsonb_each_text(nullif(headers, 'null')) h)
 FROM onceward.outbox WHERE id = $1::text::uuid AND topic = $2 AND erased_at IS NULL`
 
 	selectParkedContent = `
@@ -35,14 +36,12 @@ SELECT payload, headers FROM onceward.parked
 WHERE message_id = $1 AND topic = $2 AND consumer_group <> '' AND $3::text IN ('', consumer_group) ORDER BY place LIMIT 1`
 )
 
-// Content returns what the message of a story holds, or nil if no database has that.
+// Content returns what the message of a story holds, or nil if no database has that. A group's
+// parked copy comes first, since a retry applies that. With a reused id, the outbox has another message.
 func (s Sources) Content(ctx context.Context, st *Story) (*Content, error) {
-	c, err := new(Content), pgx.ErrNoRows
+	c, err := &Content{Headers: []Header{}}, pgx.ErrNoRows
 	var payload []byte
-	if s.Outbox != nil && !st.origin.IsZero() {
-		err = s.Outbox.QueryRow(ctx, selectContent, st.ID, st.Topic).Scan(&payload, &c.Headers)
-	}
-	if s.Inbox != nil && errors.Is(err, pgx.ErrNoRows) && st.isParked() {
+	if slices.ContainsFunc(st.Standings, Standing.isParkedByGroup) {
 		var pairs [][2][]byte
 		err = s.Inbox.QueryRow(ctx, selectParkedContent, st.ID, st.Topic, s.Group).Scan(&payload, &pairs)
 		for _, pair := range pairs {
@@ -53,22 +52,18 @@ func (s Sources) Content(ctx context.Context, st *Story) (*Content, error) {
 			c.Headers = append(c.Headers, h)
 		}
 	}
+	if errors.Is(err, pgx.ErrNoRows) && !st.origin.IsZero() {
+		err = s.Outbox.QueryRow(ctx, selectContent, st.ID, st.Topic).Scan(&payload, &c.Headers)
+	}
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("read the message: %w", err)
 	}
-	if c.Payload, c.PayloadBytes = shown.TextOrBytes(payload); c.Headers == nil {
-		c.Headers = []Header{}
-	}
+	c.Payload, c.PayloadBytes = shown.TextOrBytes(payload)
 	return c, nil
 }
 
-func (st *Story) isParked() bool {
-	for _, s := range st.Standings {
-		if s.State == Retrying || s.State == Dead || s.State == Blocked {
-			return true
-		}
-	}
-	return false
+func (s Standing) isParkedByGroup() bool {
+	return s.Group != "" && (s.State == Retrying || s.State == Dead || s.State == Blocked)
 }
