@@ -64,6 +64,7 @@ func (c *consumerRun) Run(ctx context.Context, env *environment) error {
 	if err := c.check(); err != nil {
 		return usageError{err}
 	}
+	budgetMemory(ctx, 64<<20)
 	return c.serve(ctx, env, 2*c.Workers+3, func(s service) work {
 		consumer := inbox.Consumer{
 			Pool: s.pool, Subscriber: s.broker, Group: string(c.Group), Topics: c.Topic,

@@ -3,8 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"os"
-	"runtime/debug"
 	"time"
 
 	"github.com/onceward/onceward/outbox"
@@ -20,11 +18,7 @@ func (c *relayRun) Run(ctx context.Context, env *environment) error {
 	if c.MaxRate < 0 {
 		return usageError{errors.New("--max-rate cannot be negative; 0 is no limit")}
 	}
-	// The relay keeps only a few batches, and allocates much. By default, collecting would take a third of its time.
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetGCPercent(400)
-		debug.SetMemoryLimit(56 << 20)
-	}
+	budgetMemory(ctx, 56<<20)
 	return c.serve(ctx, env, 7, func(s service) work {
 		relay := outbox.Relay{
 			Pool: s.pool, Publisher: s.broker, MaxAttempts: c.maxAttempts(), RetryDelay: time.Duration(c.RetryDelay),

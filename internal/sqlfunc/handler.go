@@ -68,7 +68,7 @@ func Handler(ctx context.Context, pool *pgxpool.Pool, name string, payload Paylo
 				return inbox.DoNotRetry(fmt.Errorf("the payload is not JSON: %s", useBytes))
 			}
 		}
-		joined := string(bytes.Join(documents, []byte("\x1e")))
+		joined := join(documents)
 		// A message is blamed only when it is alone. A cast of its own then shows whether the function is at fault.
 		var batch pgx.Batch
 		if n == 1 && joined != "" {
@@ -80,6 +80,23 @@ func Handler(ctx context.Context, pool *pgxpool.Pool, name string, payload Paylo
 		}
 		return nil
 	}, nil
+}
+
+// join copies the documents once. A string of bytes.Join would do so twice.
+func join(documents [][]byte) string {
+	size := len(documents)
+	for _, document := range documents {
+		size += len(document)
+	}
+	var joined strings.Builder
+	joined.Grow(size)
+	for i, document := range documents {
+		if i > 0 {
+			joined.WriteByte('\x1e')
+		}
+		joined.Write(document)
+	}
+	return joined.String()
 }
 
 // explainCast knows JSON that jsonb cannot hold: \u0000, half a surrogate pair, a huge number or endless nesting.
