@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/onceward/onceward/internal/explain"
 	"github.com/onceward/onceward/internal/testenv"
 )
 
@@ -217,4 +218,51 @@ func TestAuditOfAGroupThatCallsClaim(t *testing.T) {
 	s.topic.Commit(s.group, 2)
 	missing, _ := s.audit(s, "--topic", s.topic.Name)
 	require.Equal(t, []string{"b1"}, missing)
+}
+
+func TestLaterMessagesInAQueueDoNotHideLostOnes(t *testing.T) {
+	t.Parallel()
+	server := testenv.SharedRabbitMQ(t)
+	s := systemAt(t, server.URL)
+	s.started().terminate()
+	s.relay()
+	s.send("a1", "b1")
+	must(server.Channel(t).QueuePurge(s.queue(), false))
+	s.send("c1")
+
+	audit := launch(t, command("consumer", "audit", "--database", s.URL, "--producer-database", s.URL, "--broker", s.broker(), "--group", s.group))
+	audit.awaitLog("waiting to see")
+	s.send("d1", "e1", "f1")
+	require.Equal(t, 3, audit.exitCode())
+	require.Contains(t, audit.Output(), `"missing":2`)
+	require.Contains(t, audit.Output(), "only presumed")
+}
+
+func TestAuditOfAGroupThatTookOverOrWentBack(t *testing.T) {
+	t.Parallel()
+	s := newSystem(t, testenv.NewTopic(t, 1))
+	s.relay()
+	s.send("a1")
+	stoppedAt := s.now()
+	s.send("b1", "c1")
+	s.topic.Commit(s.group, 1) // the other program has handled a1
+	s.topic.Expire(2)
+	consumer := s.started()
+	s.awaitEffects("c1")
+	consumer.terminate()
+	missing, log := s.audit(s, "--since", "1d")
+	require.Empty(t, missing, "republishing what the other program has handled would double its effect")
+	require.Regexp(t, `cannot tell.*"messages":2`, log)
+	require.Equal(t, explain.Unknown, s.story("relay", explain.Published, s.idOf("b1")).last().State)
+	missing, _ = s.audit(s, "--took-over", stoppedAt)
+	require.Equal(t, []string{"b1"}, missing)
+
+	s.group = testenv.Name("group")
+	s.started("--from", "latest").terminate()
+	s.requireMissing(s)
+	s.operate(0, "consumer", "seek", "--to", "earliest", "--broker", s.broker())
+	s.requireMissing(s, "a1", "b1")
+
+	_, log = s.operate(1, "consumer", "audit", "--broker", s.broker(), "--producer-database", s.apart().URL)
+	require.Contains(t, log, "may be the wrong one")
 }

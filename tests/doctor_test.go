@@ -65,6 +65,10 @@ func TestDoctorsGrantsAreEnoughToRun(t *testing.T) {
 	s.consumer("--database", urls["consumer"])
 	s.Do(s.insert("k", "1"))
 	s.awaitEffects("1")
+	for name, url := range urls {
+		s.operate(0, name, "discard", "--all", "--database", url)
+		s.operate(0, name, "explain", s.idOf("1"), "--database", url)
+	}
 }
 
 func TestDoctorFindsADisabledTriggerAndItsFixLosesNothing(t *testing.T) {
@@ -82,8 +86,14 @@ func TestDoctorFindsADisabledTriggerAndItsFixLosesNothing(t *testing.T) {
 	s.story("relay", explain.Stranded, s.idOf("first"))
 	findings := s.doctor(3, "relay", "triggers")
 	require.Len(t, findings, 1)
-	s.follow(findings[0])
-	s.awaitEffects("before", "first", "second")
+	writer := s.Tx(s.insert("b", "third"))
+	fix := make(chan error)
+	go func() { _, err := s.Exec(t.Context(), strings.SplitN(findings[0].Fix, "owner: ", 2)[1]); fix <- err }()
+	s.awaitWaiter()
+	must(writer.Exec(t.Context(), s.insert("b", "while the fix waits")))
+	require.NoError(t, writer.Commit(t.Context()))
+	require.NoError(t, <-fix)
+	s.awaitEffects("before", "first", "second", "third", "while the fix waits")
 	require.Equal(t, 1, s.Count("onceward.scheduled"))
 	require.Equal(t, []string{"0"}, s.Strings("SELECT onceward.queue_stranded()::text"))
 
@@ -94,6 +104,25 @@ func TestDoctorFindsADisabledTriggerAndItsFixLosesNothing(t *testing.T) {
 		s.follow(f)
 	}
 	require.Empty(t, s.doctor(0, "relay", "triggers"))
+}
+
+func TestStrandedMessagesAreFoundAfterTheTriggerIsBack(t *testing.T) {
+	t.Parallel()
+	s := newSystem(t, testenv.NewTopic(t, 1))
+	s.relay()
+	s.started()
+	s.send("before")
+	s.operate(0, "relay", "republish", s.idOf("before"))
+	s.Do("ALTER TABLE onceward.outbox DISABLE TRIGGER stamp_message")
+	s.Do(s.insert("k", "stranded") + ";" + s.insert("secret-key", "erased"))
+	s.Do("ALTER TABLE onceward.outbox ENABLE TRIGGER stamp_message")
+	s.erase("relay")
+
+	_, log := s.operate(3, "consumer", "audit", "--broker", s.broker(), "--producer-database", s.URL)
+	require.Contains(t, log, "2 messages that will never be published")
+	s.follow(s.doctor(3, "relay", "messages")[0])
+	s.awaitEffects("before", "stranded")
+	s.requireMissing(s)
 }
 
 func TestDoctorNamesAnOldTransaction(t *testing.T) {

@@ -96,6 +96,7 @@ func TestEraseReachesEveryGroupAndOnceStillHolds(t *testing.T) {
 	require.Contains(t, s.paste("consumer erase --topic "+s.topic.Name+" --key secret-key"), "3 messages erased")
 	require.Zero(t, s.secrets())
 	require.Equal(t, 2, s.Count("onceward.parked"))
+	require.Equal(t, []string{"erased"}, s.story("consumer", explain.Erased, producer.idOf("secret blocked")).events())
 
 	consumer.terminate()
 	s.Do(mendPicky)

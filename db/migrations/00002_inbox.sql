@@ -36,6 +36,7 @@ CREATE TABLE onceward.subscription (
     generation     integer NOT NULL DEFAULT 0,
     created_at     timestamptz NOT NULL DEFAULT now(),
     since          timestamptz, -- if its start left out the messages before this time
+    adopted        boolean NOT NULL DEFAULT false, -- or some of them: it went on from another program's offsets
     -- How the consumer that started last was set up, for doctor and audit.
     retention      interval,    -- NULL for ever
     tags           text[],

@@ -62,7 +62,8 @@ CREATE TABLE onceward.discarded (
     message_id     text COLLATE "C" NOT NULL,
     key            bytea,
     attempts       integer NOT NULL,
-    error          text
+    error          text,
+    erased_at      timestamptz -- since when it has no key or error
 );
 
 -- Logical replication copies rows and leaves sequences behind. New messages would then
@@ -104,12 +105,20 @@ CREATE FUNCTION onceward.queue_stranded() RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     queued bigint;
 BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN -- an earlier snapshot would miss the last of them
+        RAISE invalid_transaction_state USING MESSAGE = 'onceward.queue_stranded needs BEGIN ISOLATION LEVEL READ COMMITTED';
+    END IF;
+    SET CONSTRAINTS onceward.stamp_message, onceward.stamp_loaded_message IMMEDIATE; -- or this transaction's own would seem stranded
     PERFORM pg_advisory_xact_lock('onceward.receipt'::regclass::integer, 0); -- as republishing and erasure do
-    WITH stranded AS (
-        SELECT * FROM onceward.outbox WHERE erased_at IS NULL AND created_at < now() AND id IN (
+    WITH unqueued AS (
+        SELECT * FROM onceward.outbox WHERE id IN (
             SELECT id FROM onceward.outbox EXCEPT SELECT id FROM onceward.pending EXCEPT SELECT id FROM onceward.scheduled
             EXCEPT SELECT outbox_id FROM onceward.parked EXCEPT SELECT unnest(ids) FROM onceward.receipt
         )
+    ), erased AS (
+        INSERT INTO onceward.receipt (settled_at, outcome, ids) SELECT clock_timestamp(), 'erased', ARRAY[id] FROM unqueued WHERE erased_at IS NOT NULL
+    ), stranded AS (
+        SELECT * FROM unqueued WHERE erased_at IS NULL
     ), later AS (
         INSERT INTO onceward.scheduled (deliver_at, id, size, topic)
         SELECT deliver_at, id, size, topic FROM stranded WHERE deliver_at > now() ORDER BY created_at

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,7 @@ import (
 	"github.com/onceward/onceward/internal/position"
 	"github.com/onceward/onceward/internal/retry"
 	"github.com/onceward/onceward/internal/shown"
+	"github.com/onceward/onceward/internal/status"
 )
 
 // Audit compares an outbox with a group's inbox.
@@ -33,6 +35,8 @@ type Audit struct {
 	Topics []string
 	// Since leaves out what was published earlier.
 	Since time.Time
+	// TookOver is when another program, whose offsets the group has adopted, last kept up. It is zero if that is not known.
+	TookOver time.Time
 	// IDFrom is the group's, if it has one.
 	IDFrom func(broker.Message) (string, error)
 
@@ -49,15 +53,19 @@ type Finding struct {
 	Superseded bool `json:"superseded"`
 }
 
-// Summary counts the published messages that the outbox still has.
+// Summary counts the published messages that the outbox still has. Checked has one for each time that it was published.
 type Summary struct {
 	Checked int64
 	// Superseded are among the Missing.
 	Missing, Superseded int64
 	// The rest are not in the inbox, and no finding.
 	InFlight, Compacted, Erased int64
-	// Untold may have been handled, under an id that is pruned or cannot be worked out.
+	// Presumed are the newest, as many as a queue holds that cannot be looked into.
+	Presumed int64
+	// Untold may have been handled: by another program, or under an id that is pruned or cannot be worked out.
 	Untold int64
+	// Stranded are messages of any topic that were never queued, and so never published.
+	Stranded int64
 }
 
 // Run calls each with the findings, in the order that they were published.
@@ -74,6 +82,12 @@ func (a Audit) Run(ctx context.Context, each func(Finding) error) (summary Summa
 			return err
 		}
 		s, err := r.settle(ctx, &summary)
+		if err == nil && summary.Checked == 0 {
+			err = checkInUse(ctx, tx)
+		}
+		if err == nil {
+			summary.Stranded, err = status.Stranded(ctx, tx)
+		}
 		if err != nil || s.suspects == 0 {
 			return err
 		}
@@ -90,6 +104,16 @@ func (a Audit) Run(ctx context.Context, each func(Finding) error) (summary Summa
 	return summary, err
 }
 
+// checkInUse refuses a database that could only ever pass, such as the consumer's own.
+func checkInUse(ctx context.Context, tx pgx.Tx) error {
+	var inUse bool
+	err := tx.QueryRow(ctx, "SELECT EXISTS (SELECT FROM onceward.outbox) OR EXISTS (SELECT FROM onceward.lease)").Scan(&inUse)
+	if err == nil && !inUse {
+		return errors.New("--producer-database has no messages and no relay: it may be the wrong one")
+	}
+	return err
+}
+
 // prepare learns how the group reads each topic, and what the broker still has for it.
 func (r *reader) prepare(ctx context.Context) error {
 	setups, err := r.setups(ctx)
@@ -97,8 +121,17 @@ func (r *reader) prepare(ctx context.Context) error {
 		return err
 	}
 	r.topics, r.Topics = map[string]*topic{}, nil
+	_, keeps := r.Broker.(broker.Log)
 	for _, setup := range setups {
-		r.topics[setup.Topic], r.Topics = &topic{Setup: setup.Setup}, append(r.Topics, setup.Topic)
+		t := &topic{Setup: setup.Setup, opaque: !keeps, queued: math.MaxInt64}
+		if r.topics[t.Topic], r.Topics = t, append(r.Topics, t.Topic); t.opaque {
+			if err := r.measure(ctx, t); err != nil {
+				return err
+			}
+		}
+	}
+	if !keeps {
+		return nil
 	}
 	inspection, err := r.Broker.Inspect(ctx, r.Topics)
 	if err != nil {
@@ -117,8 +150,7 @@ func (r *reader) prepare(ctx context.Context) error {
 			t.unread = append(t.unread, hash(m.Headers.Get(broker.HeaderID)))
 			r.Progress.Add(1)
 		})
-		_, keeps := r.Broker.(broker.Log) // then it is no queue, and waiting would not settle anything
-		if t.opaque = errors.Is(err, broker.ErrUnsupported) && !keeps; err != nil && !t.opaque {
+		if err != nil {
 			return fmt.Errorf("read what the group has yet to read of %s: %w", t.Topic, err)
 		}
 		slices.Sort(t.unread)

@@ -26,7 +26,10 @@ type topic struct {
 	position.Setup
 	compacted bool
 	unread    []uint64 // hashes of ids, sorted
-	opaque    bool     // the broker does not show those
+	// opaque means that the broker does not show those. queued is then the least that its queue has held since
+	// the snapshot. A later length would count newer messages, which could stand in for lost ones.
+	opaque bool
+	queued int64
 }
 
 // Ids and keys are remembered by hashes of 8 bytes. Their seed is new in each run.
@@ -42,15 +45,16 @@ type cursor struct {
 
 // sent is one publishing of a message.
 type sent struct {
-	cursor  cursor
-	nth     int64
-	id      string
-	topic   *topic
-	key     []byte
-	due     time.Time
-	again   bool // it has been republished
-	claimID string
-	fate    fate
+	cursor    cursor
+	nth       int64
+	id        string
+	topic     *topic
+	key       []byte
+	due       time.Time
+	again     bool // it has been republished
+	inherited bool // another program may have handled it
+	claimID   string
+	fate      fate
 }
 
 type fate int
@@ -113,10 +117,15 @@ func (r *reader) read(ctx context.Context, from cursor, each func(*sent) error) 
 			m.cursor = cursor{at, m.nth}
 		}
 		m.topic, m.claimID, m.fate = r.topics[name], m.id, suspect
+		early, doubtful := m.topic.StartedAfter(m.due, at), m.topic.Adopted
+		if doubtful && !r.TookOver.IsZero() {
+			early, doubtful = at.Before(r.TookOver), false
+		}
+		m.inherited = early && doubtful
 		switch {
 		case wasErased:
 			m.fate = erased
-		case !m.topic.Wants(tag) || m.topic.StartedAfter(m.due, at):
+		case !m.topic.Wants(tag) || early && !doubtful:
 			m.fate = unwanted
 		case m.topic.IDFrom:
 			r.identify(&m, payload, headers)
@@ -175,7 +184,7 @@ func (r *reader) lookUp(ctx context.Context, batch []sent) error {
 			continue
 		} else if _, unread := slices.BinarySearch(m.topic.unread, hash([]byte(m.id))); unread {
 			m.fate = inFlight
-		} else if m.topic.PrunedTo != nil && !m.due.After(*m.topic.PrunedTo) {
+		} else if m.inherited || m.topic.PrunedTo != nil && !m.due.After(*m.topic.PrunedTo) {
 			m.fate = untold
 		}
 	}

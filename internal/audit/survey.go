@@ -51,17 +51,25 @@ func (r *reader) survey(ctx context.Context, from cursor, summary *Summary) (*su
 		if !t.opaque {
 			continue
 		}
-		length, err := r.Broker.Lag(ctx, r.Group, t.Topic, nil)
-		if err != nil && !errors.Is(err, broker.ErrUnsupported) {
-			return nil, fmt.Errorf("ask the broker for the lag in %s: %w", t.Topic, err)
+		if err := r.measure(ctx, t); err != nil {
+			return nil, err
 		}
-		s.queues[t] = &queue{length: length}
+		s.queues[t] = &queue{length: t.queued}
 	}
 	return s, r.read(ctx, from, func(m *sent) error {
 		summary.count(m.fate)
 		s.note(m)
 		return nil
 	})
+}
+
+func (r *reader) measure(ctx context.Context, t *topic) error {
+	length, err := r.Broker.Lag(ctx, r.Group, t.Topic, nil)
+	if err != nil && !errors.Is(err, broker.ErrUnsupported) {
+		return fmt.Errorf("ask the broker for the lag in %s: %w", t.Topic, err)
+	}
+	t.queued = min(t.queued, length)
+	return nil
 }
 
 func (s *Summary) count(f fate) {
@@ -149,7 +157,7 @@ func (s *survey) judge(m *sent, summary *Summary) (f Finding, lost bool) {
 	inFlightFrom := s.queues[m.topic].inFlightFrom()
 	switch {
 	case m.nth >= inFlightFrom:
-		summary.InFlight++
+		summary.Presumed++
 	case m.topic.compacted && later.published > m.nth:
 		summary.Compacted++
 	default:

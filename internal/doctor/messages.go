@@ -35,7 +35,13 @@ func (e *Exam) outbox(ctx context.Context) (findings []Finding, topics []string,
 	if err != nil {
 		return nil, nil, err
 	}
-	var backlog int64
+	var backlog, stranded int64
+	if err := pgrun.Look(ctx, e.Pool, func(tx pgx.Tx) (err error) { stranded, err = status.Stranded(ctx, tx); return err }); err != nil {
+		return nil, nil, err
+	} else if stranded > 0 {
+		findings = fault("the outbox has "+shown.Count(stranded, "message")+" that will never be published, inserted while a trigger was disabled",
+			"as the schema's owner: "+status.QueueStranded)
+	}
 	for _, t := range outbox.Topics {
 		backlog, topics = backlog+t.Backlog, append(topics, t.Topic)
 		findings = append(findings, parked(t.Topic, t.Parking, "relay parked")...)

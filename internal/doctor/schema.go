@@ -10,6 +10,7 @@ import (
 
 	"github.com/onceward/onceward/broker"
 	"github.com/onceward/onceward/internal/pgerr"
+	"github.com/onceward/onceward/internal/status"
 )
 
 // grant is privileges on objects of the schema onceward.
@@ -17,13 +18,13 @@ type grant struct{ privileges, objects string }
 
 const all = "SELECT, INSERT, UPDATE, DELETE"
 
-// needs has what each program's run command needs.
+// needs has what each program's run command needs, its dashboard included.
 var needs = map[string][]grant{
 	"relay": {
 		{all, "hold parked pending scheduled receipt lease"}, {"SELECT, UPDATE (republished), DELETE", "outbox"},
-		{"SELECT, UPDATE", "stamp flush"}, {"USAGE, SELECT", "place"},
+		{"SELECT, UPDATE", "stamp flush"}, {"USAGE, SELECT", "place"}, {"SELECT, INSERT", "discarded"},
 	},
-	"consumer": {{all, "hold parked inbox subscription position running"}, {"USAGE, SELECT", "place"}},
+	"consumer": {{all, "hold parked inbox subscription position running"}, {"USAGE, SELECT", "place"}, {"SELECT, INSERT", "discarded"}},
 }
 
 const selectMissingGrants = `
@@ -82,19 +83,19 @@ func (e *Exam) triggers(ctx context.Context) (findings []Finding, err error) {
 	}
 	for _, t := range triggers {
 		f := Finding{Level: t.level, Fix: fmt.Sprintf("as the schema's owner: ALTER TABLE onceward.outbox %s TRIGGER %s;", t.enable, t.name)}
-		state := "set to fire at other times"
+		state := "disabled, so " + t.without
 		switch i := slices.IndexFunc(present, func(p found) bool { return p.Name == t.name }); {
 		case i < 0:
-			state, f.Fix = "missing", fmt.Sprintf("let any restore finish, or make it as `%s migrate --print` shows;", e.Program)
+			state, f.Fix = "missing, so "+t.without, fmt.Sprintf("let any restore finish, or make it as `%s migrate --print` shows;", e.Program)
 		case strings.Contains(t.modes, present[i].Mode):
 			continue
-		case present[i].Mode == "D":
-			state = "disabled"
+		case present[i].Mode == "O" || present[i].Mode == "A":
+			state, f.Level = "enabled in the wrong mode, so it goes wrong for a bulk loader or logical replication", broker.Risk
 		}
 		if strings.HasPrefix(t.name, "stamp") {
-			f.Fix += " SELECT onceward.queue_stranded();"
+			f.Fix += " " + status.QueueStranded
 		}
-		f.Detail = fmt.Sprintf("the trigger %s is %s, so %s", t.name, state, t.without)
+		f.Detail = fmt.Sprintf("the trigger %s is %s", t.name, state)
 		findings = append(findings, f)
 	}
 	return orFine(findings, "all %d of the outbox's are enabled", len(triggers)), nil

@@ -57,7 +57,7 @@ SELECT (SELECT count(*) FROM gone), ARRAY(SELECT DISTINCT lane FROM parked)`
 SELECT consumer_group, array_agg(DISTINCT lane) FROM onceward.parked
 WHERE topic = $1::text AND key = $2::bytea AND consumer_group <> '' AND $3::text IN ('', consumer_group) GROUP BY consumer_group`
 
-	eraseDiscarded = `UPDATE onceward.discarded SET key = NULL, error = NULL WHERE topic = $1::text AND key = $2::bytea AND `
+	eraseDiscarded = `UPDATE onceward.discarded SET key = NULL, error = NULL, erased_at = now() WHERE topic = $1::text AND key = $2::bytea AND `
 
 	countElsewhere = `
 SELECT (SELECT count(*) FROM onceward.parked WHERE topic = $1::text AND key = $2::bytea)

@@ -30,6 +30,7 @@ type Story struct {
 	// These are known if the outbox holds it.
 	origin, publishedAt time.Time
 	tag                 *string
+	erased              bool
 }
 
 // Event is something that happened to a message.

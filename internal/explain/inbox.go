@@ -15,7 +15,7 @@ import (
 // selectClaims also finds the claims of messages that reused an id, which have a suffix.
 // A discard and the claim that it finishes have the same time.
 const selectClaims = `
-SELECT DISTINCT i.consumer_group, i.topic, given.id, i.message_id, i.handled_at, i.deliveries, d.discarded_by, d.key, coalesce(d.error, '')
+SELECT DISTINCT i.consumer_group, i.topic, given.id, i.message_id, i.handled_at, i.deliveries, d.discarded_by, d.key, coalesce(d.error, ''), d.erased_at
 FROM unnest($2::text[]) given (id)
 CROSS JOIN LATERAL (
     SELECT * FROM onceward.inbox WHERE message_id = given.id
@@ -36,6 +36,7 @@ type claim struct {
 	DiscardedBy *string
 	Key         []byte
 	Error       string
+	ErasedAt    *time.Time
 }
 
 func (s Sources) readInbox(ctx context.Context, tx pgx.Tx, ids []string, b *book) error {
@@ -84,6 +85,12 @@ func (st *Story) learnKey(key []byte) {
 func (c claim) tell(st *Story) Standing {
 	s := Standing{Group: c.Group, State: Handled}
 	switch {
+	case c.ErasedAt != nil:
+		if c.HandledAt.Before(*c.ErasedAt) {
+			st.happened(*c.HandledAt, string(Discarded), c.Group)
+		}
+		st.happened(*c.ErasedAt, string(Erased), c.Group)
+		return Standing{Group: c.Group, State: Erased, Why: "it had not taken effect, and will not"}
 	case c.DiscardedBy != nil:
 		st.learnKey(c.Key)
 		s.State, s.Why, s.Error = Discarded, "the role "+*c.DiscardedBy+" gave it up", c.Error
@@ -102,12 +109,16 @@ func (st *Story) unseenBy(setup position.Setup) Standing {
 	switch {
 	case !setup.Wants(st.tag):
 		s.State, s.Why = Skipped, "the group takes only other tags"
+	case setup.Adopted && setup.StartedAfter(st.origin, st.publishedAt):
+		s.State, s.Why = Unknown, "it is from before the group took over another program's offsets, and that program may have handled it"
 	case setup.StartedAfter(st.origin, st.publishedAt):
 		s.State, s.Why = Skipped, "the group started after it"
 	case setup.IDFrom:
 		s.State, s.Why = Unknown, "the group knows messages by --id-from: explain the id that this gives"
 	case setup.PrunedTo != nil && !st.origin.After(*setup.PrunedTo):
 		s.State, s.Why = Unknown, "the group has pruned the ids of messages this old"
+	case st.erased:
+		s.State, s.Why = Awaited, "the group has not seen it, and will only if the broker still has its copy"
 	default:
 		s.State, s.Why = Awaited, "the group has not seen it: it is stopped or behind, or the broker has lost the message"
 		s.Fix = []string{command(setup.Group, "status"), command(setup.Group, "audit") + " --producer-database=URL"}

@@ -122,6 +122,7 @@ func (m message) tell(st *Story, standing Standing, receipts []receipt) {
 	switch {
 	case m.ErasedAt != nil:
 		st.happened(*m.ErasedAt, string(Erased), "")
+		st.erased = true
 		standing = Standing{State: Erased, Why: "its key, payload and headers are gone, and it will not be sent"}
 		if !st.publishedAt.IsZero() {
 			standing.Why += " again"
@@ -129,13 +130,10 @@ func (m message) tell(st *Story, standing Standing, receipts []receipt) {
 	case standing.State != "":
 	case outcome == Stranded:
 		standing = Standing{
-			State: Stranded, Why: "it was never queued, as happens while the trigger stamp_message is disabled", Fix: []string{"relay doctor", QueueStranded},
+			State: Stranded, Why: "it was never queued, as happens while the trigger stamp_message is disabled", Fix: []string{"relay doctor"},
 		}
 	default:
 		standing.State = outcome
 	}
 	st.Standings = append(st.Standings, standing)
 }
-
-// QueueStranded is the command that queues messages that were never stamped. It is for the schema's owner.
-const QueueStranded = `psql -c 'SELECT onceward.queue_stranded()'`

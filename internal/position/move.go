@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -16,14 +17,19 @@ import (
 type Move struct {
 	Topic    string
 	From, To broker.Position
+	since    *time.Time
 }
 
 const (
 	selectTopics = `SELECT topic FROM onceward.subscription WHERE consumer_group = $1 ORDER BY topic`
 
 	// The lock waits for a consumer that has dropped out of its group with a batch still open.
+	// A move to before the group's start makes that its start.
 	nextGeneration = `
-UPDATE onceward.subscription SET generation = generation + 1 WHERE consumer_group = $1 AND topic = $2
+UPDATE onceward.subscription SET generation = generation + 1,
+    since = CASE WHEN since <= $3::timestamptz THEN since WHEN since IS NOT NULL THEN $3::timestamptz END,
+    adopted = adopted AND $3::timestamptz IS NOT NULL
+WHERE consumer_group = $1 AND topic = $2
 RETURNING pg_advisory_xact_lock('onceward.subscription'::regclass::integer, hashtext(consumer_group))`
 
 	setPosition = `
@@ -39,7 +45,7 @@ var forget = []string{
 	`DELETE FROM onceward.inbox WHERE consumer_group = $1 AND topic = $2`,
 	`DELETE FROM onceward.position WHERE consumer_group = $1 AND topic = $2`,
 	`DELETE FROM onceward.running WHERE consumer_group = $1 AND $2 = ANY (topics)`,
-	`UPDATE onceward.subscription SET pruned_to = NULL, since = NULL WHERE consumer_group = $1 AND topic = $2`,
+	`UPDATE onceward.subscription SET pruned_to = NULL WHERE consumer_group = $1 AND topic = $2`,
 }
 
 // Plan returns the moves that take the group to target in topics, or in all of its topics if none is given.
@@ -64,6 +70,7 @@ func (g Group) Plan(ctx context.Context, topics []string, target Target) (moves 
 		} else if !started {
 			return nil, fmt.Errorf("the group %q has never read the topic %q on this database", g.Name, topic)
 		}
+		move.since = target.since(now)
 		if move.From, err = g.Load(ctx, topic); err != nil {
 			return nil, err
 		}
@@ -111,7 +118,7 @@ func (g Group) move(ctx context.Context, m Move, also func(pgx.Tx) error) error 
 		return err
 	}
 	err := pgrun.Command(ctx, g.Pool, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, nextGeneration, g.Name, m.Topic); err != nil {
+		if _, err := tx.Exec(ctx, nextGeneration, g.Name, m.Topic, m.since); err != nil {
 			return err
 		}
 		if err := also(tx); err != nil {

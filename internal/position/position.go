@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/onceward/onceward/broker"
@@ -39,12 +38,14 @@ type Target struct {
 	Age    time.Duration // before the database's clock
 }
 
-// since returns the time before which t leaves messages out, which is zero for the beginning.
-func (t Target) since(now time.Time) time.Time {
+// since returns the time before which t leaves messages out, which is nil for the beginning.
+func (t Target) since(now time.Time) *time.Time {
 	if t.Latest || t.Age > 0 {
-		return now.Add(-t.Age)
+		return new(now.Add(-t.Age))
+	} else if t.At.IsZero() {
+		return nil
 	}
-	return t.At
+	return &t.At
 }
 
 // BrokerError is an error that came from the broker.
@@ -61,7 +62,7 @@ const (
 	// Of instances that start at once, only the first stores its answer.
 	insertStart = `
 WITH started AS (
-    INSERT INTO onceward.subscription (consumer_group, topic, since) VALUES ($1, $2, $5) ON CONFLICT DO NOTHING RETURNING *
+    INSERT INTO onceward.subscription (consumer_group, topic, since, adopted) VALUES ($1, $2, $5, $6) ON CONFLICT DO NOTHING RETURNING *
 )
 INSERT INTO onceward.position (consumer_group, topic, partition, next_offset)
 SELECT consumer_group, topic, given.* FROM started, unnest($3::text[], $4::bigint[]) given ON CONFLICT DO NOTHING`
@@ -88,7 +89,7 @@ func (g Group) Start(ctx context.Context, topic string, from Target, log *slog.L
 	if err != nil || started {
 		return err
 	} else if !keeps {
-		return g.storeStart(ctx, topic, nil, from.since(now))
+		return g.storeStart(ctx, topic, nil, from.since(now), false)
 	}
 	start, err := locate(ctx, stored, topic, from, now)
 	if err != nil {
@@ -103,15 +104,15 @@ func (g Group) Start(ctx context.Context, topic string, from Target, log *slog.L
 			"to apply earlier messages again, stop the group and seek back", "topic", topic)
 	}
 	if maps.Copy(start, foreign); len(foreign) > 0 {
-		return g.storeStart(ctx, topic, start, now)
+		return g.storeStart(ctx, topic, start, &now, true)
 	}
-	return g.storeStart(ctx, topic, start, from.since(now))
+	return g.storeStart(ctx, topic, start, from.since(now), false)
 }
 
-func (g Group) storeStart(ctx context.Context, topic string, start broker.Position, since time.Time) error {
+func (g Group) storeStart(ctx context.Context, topic string, start broker.Position, since *time.Time, adopted bool) error {
 	partitions, offsets := columns(start)
 	return pgrun.Batch(ctx, g.Pool, "store the start", func(batch *pgx.Batch) {
-		batch.Queue(insertStart, g.Name, topic, partitions, offsets, pgtype.Timestamptz{Time: since, Valid: !since.IsZero()})
+		batch.Queue(insertStart, g.Name, topic, partitions, offsets, since, adopted)
 	})
 }
 

@@ -11,8 +11,9 @@ import (
 // Setup is how a group reads a topic, as its consumers have recorded it.
 type Setup struct {
 	Group, Topic string
-	// Since is set if the group's start left out earlier messages.
+	// Since is set if the group's start left out earlier messages. If it Adopted another program's offsets, that was only some of them.
 	Since    *time.Time
+	Adopted  bool
 	PrunedTo *time.Time
 	// Retention is nil if ids are kept for ever.
 	Retention *time.Duration
@@ -21,7 +22,7 @@ type Setup struct {
 }
 
 const selectSetups = `
-SELECT consumer_group, topic, since, pruned_to, retention, tags, id_from FROM onceward.subscription
+SELECT consumer_group, topic, since, adopted, pruned_to, retention, tags, id_from FROM onceward.subscription
 WHERE $1::text IN ('', consumer_group) ORDER BY consumer_group, topic`
 
 // Setups returns those of one group, or of all if that is empty.
