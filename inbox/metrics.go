@@ -34,9 +34,7 @@ type metrics struct {
 }
 
 func (c *Consumer) newMetrics(group string) *metrics {
-	m := new(metrics)
-	var read func(meter.Reading)
-	m.Set = meter.NewSet("onceward_consumer_", prometheus.Labels{"group": group}, c.Health, func(reading meter.Reading) { read(reading) })
+	m := &metrics{Set: meter.NewSet("onceward_consumer_", prometheus.Labels{"group": group}, c.Health)}
 	m.handled = m.Counter("handled_total", "Messages whose effect this process has committed.")
 	m.duplicates = m.Counter("duplicates_total", "Deliveries that were dropped, because the group had seen the message.")
 	m.failed = m.Counter("failed_total", "Times that a message failed, and was parked or stayed so.")
@@ -55,7 +53,7 @@ func (c *Consumer) newMetrics(group string) *metrics {
 	// The two are apart, so that a broker that is slow to answer does not hide what is parked.
 	counts := status.NewCache(context.Background(), func(ctx context.Context) ([]status.Group, error) { return status.OfGroups(ctx, c.Pool, group) })
 	lags := status.NewCache(context.Background(), func(ctx context.Context) ([]status.GroupTopic, error) { return c.lags(ctx, group) })
-	read = func(reading meter.Reading) {
+	m.Read = func(reading meter.Reading) {
 		groups, err := counts.Get()
 		if reading.Flag(counted, err == nil); err != nil || len(groups) == 0 {
 			return

@@ -32,9 +32,7 @@ type metrics struct {
 }
 
 func (r *Relay) newMetrics() *metrics {
-	m := new(metrics)
-	var read func(meter.Reading)
-	m.Set = meter.NewSet("onceward_relay_", nil, r.Health, func(reading meter.Reading) { read(reading) })
+	m := &metrics{Set: meter.NewSet("onceward_relay_", nil, r.Health)}
 	m.published = m.Counter("published_total", "Messages that the broker has acknowledged to this process.")
 	m.refused = m.Counter("refused_total", "Times that the broker refused a message or its topic.")
 	m.latency = m.Latency("From a message's commit, or its falling due, to the broker's acknowledgement.")
@@ -48,7 +46,7 @@ func (r *Relay) newMetrics() *metrics {
 		parking   = m.Parking()
 	)
 	cache := status.NewCache(context.Background(), func(ctx context.Context) (*status.Outbox, error) { return status.OfOutbox(ctx, r.Pool) })
-	read = func(reading meter.Reading) {
+	m.Read = func(reading meter.Reading) {
 		outbox, err := cache.Get()
 		reading.Flag(active, m.active.Load())
 		if reading.Flag(counted, err == nil); err != nil {

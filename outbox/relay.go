@@ -156,6 +156,10 @@ func (r *Relay) newPipeline(log *slog.Logger) *pipeline {
 		s.batchRows = min(max(r.MaxRate/20, 1), batchRows)
 		limiter = rate.NewLimiter(rate.Limit(r.MaxRate), 2*s.batchRows)
 	}
+	metrics := r.metrics
+	if metrics == nil {
+		metrics = r.newMetrics()
+	}
 	return &pipeline{
 		store:         s,
 		log:           log,
@@ -171,7 +175,7 @@ func (r *Relay) newPipeline(log *slog.Logger) *pipeline {
 			loop:         r.Health.Watch("publishing"),
 			publishLimit: cmp.Or(r.publishLimit, 5*time.Minute),
 			retryLanes:   minRetryLanes,
-			metrics:      cmp.Or(r.metrics, r.newMetrics()),
+			metrics:      metrics,
 		},
 	}
 }

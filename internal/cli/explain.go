@@ -39,10 +39,7 @@ type consumerExplain struct {
 func (c *consumerExplain) Run(ctx context.Context, env *environment) error {
 	return c.withSources(ctx, env, func(pool *pgxpool.Pool, sources explain.Sources) error {
 		sources.Inbox, sources.Group = pool, c.group()
-		err := parking.Lot{Pool: pool, Group: c.group()}.CheckGroup(ctx)
-		if errors.Is(err, parking.ErrNoGroup) {
-			env.log.Warn(err.Error()) // not an error: it may be one that calls onceward.claim
-		} else if err != nil {
+		if err := warnOfNoGroup(ctx, env, parking.Lot{Pool: pool, Group: c.group()}); err != nil {
 			return err
 		}
 		if c.ProducerDatabase == "" {
@@ -76,9 +73,10 @@ func (c *relayExplain) withSources(ctx context.Context, env *environment, run fu
 
 func (c *relayExplain) tell(ctx context.Context, env *environment, sources explain.Sources) error {
 	var unknown []string
+	why := "it was rolled back, is not yet committed, is past retention, or is in another database"
 	show := func(what string, stories []*explain.Story, err error) error {
 		if len(stories) == 0 {
-			unknown = append(unknown, shown.Word(hideSecrets(what), 100))
+			unknown = append(unknown, what)
 		}
 		for i := 0; i < len(stories) && err == nil; i++ {
 			err = c.print(ctx, env, sources, stories[i])
@@ -87,22 +85,19 @@ func (c *relayExplain) tell(ctx context.Context, env *environment, sources expla
 	}
 	for _, id := range c.IDs {
 		stories, err := sources.ByID(ctx, id)
-		if err := show(id, stories, err); err != nil {
+		if err := show(shown.Word(hideSecrets(id), 100), stories, err); err != nil {
 			return err
 		}
 	}
 	if c.key() != nil {
+		why += ", or the key was erased"
 		stories, err := sources.ByKey(ctx, c.key(), c.Limit)
-		if err := show("that-key", stories, err); err != nil {
+		if err := show("that key", stories, err); err != nil {
 			return err
 		}
 	}
 	if len(unknown) == 0 {
 		return nil
-	}
-	why := "it was rolled back, is not yet committed, is past retention, or is in another database"
-	if c.key() != nil {
-		unknown, why = []string{"that key"}, why+", or the key was erased"
 	}
 	if env.program == "consumer" {
 		why += "; an inbox knows only the ids that have arrived and the keys that are parked, so give --producer-database for the rest"

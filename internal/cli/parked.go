@@ -53,13 +53,21 @@ type consumerParked struct {
 func (c *consumerParked) Run(ctx context.Context, env *environment) error {
 	return c.with(ctx, env, func(pool *pgxpool.Pool) error {
 		lot := parking.Lot{Pool: pool, Group: c.group()}
-		if err := lot.CheckGroup(ctx); errors.Is(err, parking.ErrNoGroup) {
-			env.log.Warn(err.Error()) // not an error: it may be just starting
-		} else if err != nil {
+		if err := warnOfNoGroup(ctx, env, lot); err != nil {
 			return err
 		}
 		return c.list(ctx, env, lot)
 	})
+}
+
+// warnOfNoGroup is for a command that only looks. The group may be just starting, or be one that calls onceward.claim.
+func warnOfNoGroup(ctx context.Context, env *environment, lot parking.Lot) error {
+	err := lot.CheckGroup(ctx)
+	if errors.Is(err, parking.ErrNoGroup) {
+		env.log.Warn(err.Error())
+		return nil
+	}
+	return err
 }
 
 type relayRetry struct {

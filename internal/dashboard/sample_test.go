@@ -13,12 +13,11 @@ import (
 
 func TestASampleTellsOnlyOfItsOwnPeriod(t *testing.T) {
 	t.Parallel()
-	var read func(meter.Reading)
-	set := meter.NewSet("onceward_consumer_", nil, new(health.Monitor), func(r meter.Reading) { read(r) })
+	set := meter.NewSet("onceward_consumer_", nil, new(health.Monitor))
 	handled, latency := set.Counter("handled_total", "-"), set.Latency("-")
 	up, lag := set.Gauge("status_up", "-"), set.TopicGauge("lag_messages", "-")
 	lags := map[string]int64{"a": 3, "b": 4}
-	read = func(r meter.Reading) {
+	set.Read = func(r meter.Reading) {
 		r.Flag(up, len(lags) > 0)
 		for topic, n := range lags {
 			r.Count(lag, topic, n)

@@ -20,27 +20,27 @@ const (
 
 // Set is the metrics of one relay or consumer. Add them all before it is registered.
 type Set struct {
+	// Read is called at each scrape, for the values of the gauges.
+	Read func(Reading)
+
+	monitor     *health.Monitor
+	live, ready *Gauge
+
 	prefix string
 	labels prometheus.Labels
 
 	collectors []prometheus.Collector
 	gauges     []*Gauge
-	read       func(Reading)
 
 	mu     sync.Mutex
 	topics map[string]bool
 }
 
-// NewSet returns a set whose names start with prefix. At each scrape, it calls read for the values of its gauges.
-func NewSet(prefix string, labels prometheus.Labels, monitor *health.Monitor, read func(Reading)) *Set {
-	s := &Set{prefix: prefix, labels: labels, topics: map[string]bool{}}
-	live := s.Gauge("live", "1 unless a loop is stuck, as /healthz says.")
-	ready := s.Gauge("ready", "1 while work can be done, as /readyz says.")
-	s.read = func(r Reading) {
-		read(r)
-		r.Flag(live, monitor.Live() == nil)
-		r.Flag(ready, monitor.Ready() == nil)
-	}
+// NewSet returns a set whose names start with prefix.
+func NewSet(prefix string, labels prometheus.Labels, monitor *health.Monitor) *Set {
+	s := &Set{monitor: monitor, prefix: prefix, labels: labels, topics: map[string]bool{}}
+	s.live = s.Gauge("live", "1 unless a loop is stuck, as /healthz says.")
+	s.ready = s.Gauge("ready", "1 while work can be done, as /readyz says.")
 	return s
 }
 
@@ -163,7 +163,9 @@ func (s *Set) Describe(descs chan<- *prometheus.Desc) {
 // Collect implements [prometheus.Collector].
 func (s *Set) Collect(metrics chan<- prometheus.Metric) {
 	r := Reading{set: s, values: map[series]float64{}}
-	s.read(r)
+	s.Read(r)
+	r.Flag(s.live, s.monitor.Live() == nil)
+	r.Flag(s.ready, s.monitor.Ready() == nil)
 	for at, value := range r.values {
 		var labels []string
 		if at.gauge.byTopic {
